@@ -1,0 +1,82 @@
+cmake_minimum_required(VERSION 3.20)
+
+file(STRINGS api/include/cordee.h version REGEX "^#define CORDEE_VERSION_")
+string(REGEX MATCHALL "[0-9]+" version "${version}")
+list(JOIN version . version)
+project(cordee VERSION ${version} LANGUAGES C)
+
+option(CORDEE_CUDA "Build the CUDA backend if nvcc is found" ON)
+option(CORDEE_TESTS "Build the tests, which need Check" OFF)
+option(CORDEE_WERROR "Treat warnings as errors" OFF)
+set(CORDEE_CUDA_ARCHS "80;86;89;90;100;120" CACHE STRING
+    "GPU architectures to embed; the last is also embedded as PTX")
+set(CORDEE_SANITIZE "" CACHE STRING "A list for -fsanitize=, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+
+include(GNUInstallDirs)
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET liburing libsystemd)
+
+# Contracting a * b + c would change the bits that the arithmetic promises.
+add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes
+                    -ffp-contract=off $<$<BOOL:${CORDEE_WERROR}>:-Werror>)
+add_compile_definitions(_GNU_SOURCE)
+if(CORDEE_SANITIZE)
+  add_compile_options(-fsanitize=${CORDEE_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${CORDEE_SANITIZE})
+endif()
+
+include(packaging/cmake/cuda.cmake)
+
+file(GLOB sources CONFIGURE_DEPENDS
+     shm/*.c kernels/*.c kernels/rules/*.c kernels/host/*.c service/*.c api/*.c)
+add_library(cordee_objects OBJECT ${sources})
+target_include_directories(cordee_objects PUBLIC ${PROJECT_SOURCE_DIR} api/include)
+target_compile_definitions(cordee_objects PUBLIC CD_HAVE_CUDA=$<BOOL:${CORDEE_HAVE_CUDA}>
+                           PRIVATE CD_VERSION="${PROJECT_VERSION}")
+target_link_libraries(cordee_objects PUBLIC PkgConfig::DEPS Threads::Threads ${CMAKE_DL_LIBS} m)
+# The host routines are plain loops, written for the vectoriser.
+file(GLOB routines kernels/host/*.c)
+set_source_files_properties(${routines} PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
+if(CORDEE_HAVE_CUDA)
+  file(GLOB sources CONFIGURE_DEPENDS kernels/cuda/*.c)
+  target_sources(cordee_objects PRIVATE ${sources})
+  target_include_directories(cordee_objects SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
+  cordee_embed_kernels(cordee_objects cd_kernel_image kernels/cuda/kernels.cu)
+endif()
+
+add_library(cordee SHARED)
+target_link_libraries(cordee PRIVATE cordee_objects)
+target_include_directories(cordee PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/api/include>)
+# nodelete: a thread that is stuck in the CUDA driver may outlive its group.
+target_link_options(cordee PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}/api/cordee.map
+                    -Wl,-z,nodelete -Wl,--as-needed)
+set_target_properties(cordee PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
+                      LINK_DEPENDS ${PROJECT_SOURCE_DIR}/api/cordee.map)
+
+# The command and the tests link this one, and so can reach the internals.
+add_library(cordee_static STATIC)
+target_link_libraries(cordee_static PUBLIC cordee_objects)
+set_target_properties(cordee_static PROPERTIES OUTPUT_NAME cordee)
+
+include(packaging/cmake/install.cmake)
+add_subdirectory(api/cli)
+add_subdirectory(api/examples)
+if(CORDEE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

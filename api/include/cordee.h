@@ -1,0 +1,412 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * Cordee: collectives for the ranks of one Linux host, with every wait bounded.
+ *
+ * Conventions
+ *   - A function that can fail returns a cordee_status, and cordee_last_error() then says why. Any
+ *     function may return CORDEE_ERR_INVALID, and CORDEE_ERR_STATE in a forked child.
+ *   - A struct that starts with `size` may grow. Zero it and set size = sizeof, whether Cordee
+ *     reads it or fills it. A zero field takes its default.
+ *   - "Collective" means that every rank makes the call.
+ *   - Any thread may call any function, but one channel takes one call at a time, and nothing may
+ *     run beside or after cordee_destroy().
+ */
+#ifndef CORDEE_H
+#define CORDEE_H
+
+#include "cordee_types.h"
+
+#define CORDEE_VERSION_MAJOR 0
+#define CORDEE_VERSION_MINOR 1
+#define CORDEE_VERSION_PATCH 0
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+/* One rank's handle on a group. */
+typedef struct cordee_group cordee_group;
+
+/* ---- Versions and errors ---- */
+
+/* The running library's version, as "major.minor.patch". */
+const char *cordee_version(void);
+
+/* A short stable name for a status, such as "timeout". Never NULL. */
+const char *cordee_status_name(cordee_status status);
+
+/* A sentence on this thread's last failure. Valid until its next one. */
+const char *cordee_last_error(void);
+
+/* Counts the GPUs. CORDEE_ERR_UNSUPPORTED if the build has no CUDA, or the machine no driver. */
+cordee_status cordee_device_count(int *count);
+
+/* ---- Groups ---- */
+
+typedef enum cordee_policy {
+    CORDEE_POLICY_REPORT = 1, /* calls fail and zero their outputs; the caller checks */
+    /* For callers that never check. The fault is logged and the process exits with
+     * CORDEE_FAIL_STOP_EXIT before any waiting call is released. */
+    CORDEE_POLICY_FAIL_STOP = 2,
+} cordee_policy;
+
+#define CORDEE_FAIL_STOP_EXIT 70
+
+typedef enum cordee_log {
+    CORDEE_LOG_OFF = 1,
+    CORDEE_LOG_AUTO = 2, /* the journal, or stderr where there is none */
+    CORDEE_LOG_STDERR = 3,
+} cordee_log;
+
+/* Flags of cordee_options. */
+#define CORDEE_REPLACEMENT 1u    /* take a dead rank's place: see cordee_replace() */
+#define CORDEE_NOTIFY_SYSTEMD 2u /* send READY=1, STATUS= and, while healthy, WATCHDOG=1 */
+
+/* Runs on a thread of Cordee's, once per fault. It may call anything but cordee_destroy(). */
+typedef void cordee_fault_fn(const cordee_fault *fault, void *context);
+
+/* A zero field takes the environment variable named beside it, and failing that the default. */
+typedef struct cordee_options {
+    uint32_t size;
+    uint32_t flags; /* CORDEE_REPLACEMENT=1, CORDEE_NOTIFY_SYSTEMD=1 */
+    /* CORDEE_GROUP. Letters, digits, '_', '-' and '.', starting with a letter or digit. */
+    const char *name;
+    /* If world_size is 0, both come from CORDEE_RANK and CORDEE_WORLD_SIZE, or else from the local
+     * rank and size that torchrun, Open MPI or Slurm set. */
+    int32_t rank;
+    int32_t world_size;
+    cordee_backend backend;     /* CORDEE_BACKEND; there is no default */
+    int32_t device;             /* this rank's CUDA ordinal; ranks may share one */
+    uint32_t channels;          /* CORDEE_CHANNELS; 1 */
+    uint32_t max_blocks;        /* CORDEE_MAX_BLOCKS; as many as stay resident, up to 64 */
+    cordee_transport transport; /* CORDEE_TRANSPORT; auto */
+    cordee_policy policy;       /* CORDEE_POLICY; report */
+    cordee_log log;             /* CORDEE_LOG; off */
+    uint32_t reserved;
+    uint64_t timeout;       /* CORDEE_TIMEOUT; 10 minutes until all ranks are ready, then 2 s */
+    uint64_t setup_timeout; /* CORDEE_SETUP_TIMEOUT; 10 minutes */
+    /* CORDEE_RUNTIME_DIR; $XDG_RUNTIME_DIR/cordee, or else /tmp/cordee-UID. Ranks meet here. */
+    const char *runtime_dir;
+    cordee_fault_fn *on_fault;
+    void *on_fault_context;
+} cordee_options;
+
+/*
+ * Joins a group. Collective, bounded by setup_timeout. `options` may be NULL. It returns when all
+ * ranks have met, mapped each other's scratch and passed the self-test; otherwise all that came get
+ * the same status and message, nothing is left behind, and they may try again.
+ */
+cordee_status cordee_create(const cordee_options *options, cordee_group **group);
+
+/* cordee_create() for `count` ranks driven by one thread. It makes all the handles or none. */
+cordee_status cordee_create_all(const cordee_options *options, int count, cordee_group **groups);
+
+/* Writes a fresh name that no other group has, for an application to pass round its ranks. */
+cordee_status cordee_unique_name(char name[CORDEE_MAX_NAME + 1]);
+
+/*
+ * Leaves the group and frees the handle, which may be NULL. Local: it needs no peer. Calls in flight
+ * get a second to finish and are then failed, within five more. Peers finish the calls that this
+ * rank completed; one that needs more gets CORDEE_FAULT_PEER_CLOSED. A graph replayed afterwards
+ * zeroes its outputs.
+ */
+void cordee_destroy(cordee_group *group);
+
+typedef struct cordee_info {
+    uint32_t size;
+    int32_t rank;
+    int32_t world_size;
+    cordee_backend backend;
+    int32_t device;
+    uint32_t channels;
+    uint32_t max_blocks;
+    cordee_transport transport; /* the one in use */
+    uint32_t generation;        /* from 1; grows with each reset, resume and replace */
+    uint32_t io_uring;          /* 1 if the watchdog runs on io_uring, 0 if on timerfd */
+    uint64_t timeout;           /* the one in force */
+    uint64_t scratch_bytes;     /* of this rank, over all channels; 0 while suspended */
+    uint64_t region_bytes;
+    char name[CORDEE_MAX_NAME + 1];
+    char fallback[CORDEE_MAX_REASON + 1]; /* why the group fell back to staging, or "" */
+} cordee_info;
+
+/* Describes the group as this rank sees it. */
+cordee_status cordee_get_info(const cordee_group *group, cordee_info *info);
+
+/* ---- Making a call ---- */
+
+typedef enum cordee_driver {
+    CORDEE_DRIVER_RESIDENT = 0, /* through the channel's ring, to a persistent kernel or a thread */
+    CORDEE_DRIVER_STREAM = 1,   /* a launch on `stream`, which may be capturing; CUDA only */
+} cordee_driver;
+
+typedef uint64_t cordee_ticket;
+
+/*
+ * How an operation runs. NULL means channel 0, the resident driver, and a call that blocks.
+ *
+ * All ranks make the same operations in the same order on a channel; each may use either driver.
+ * Buffers are host memory on the host backend; on CUDA they are device, managed or pinned memory
+ * from any allocator. They need only their elements' alignment, and a count may be 0. Buffers that
+ * are written may overlap others only where an operation says so.
+ *
+ * Resident: inputs must be complete when the call is made, or be behind a gate. The call blocks,
+ * unless `ticket` is set. Stream: the call returns once it is enqueued. Synchronise, then call
+ * cordee_check() before trusting the outputs.
+ *
+ * The timeout bounds every wait for a peer. A call that fails returns the fault's kind and zeroes
+ * its outputs, and so does each later one until the remedy is applied. A call that is refused with
+ * CORDEE_ERR_INVALID touches nothing; unless the peers' call was refused too, the next one is a
+ * mismatch.
+ */
+typedef struct cordee_call {
+    uint32_t size;
+    uint32_t channel;
+    cordee_driver driver;
+    uint32_t reserved;
+    void *stream;     /* a cudaStream_t or CUstream */
+    uint64_t tag;     /* ranks must agree on it; a step number here exposes a skipped call */
+    uint64_t timeout; /* for this call, in place of the rank's */
+
+    /* The rest is for the resident driver. */
+
+    /* If set, the call only submits, and never waits for a peer: a full ring gives CORDEE_AGAIN. */
+    cordee_ticket *ticket;
+    /* If set, the call starts once (int32_t)(*gate - gate_value) >= 0. The timeout bounds this. */
+    const uint32_t *gate;
+    /* If set, it receives done_value when the call has ended, well or not. */
+    uint32_t *done;
+    uint32_t gate_value;
+    uint32_t done_value;
+} cordee_call;
+
+/* Waits for a submitted call and returns its status. Tickets expire when the generation changes. */
+cordee_status cordee_wait(cordee_group *group, cordee_ticket ticket);
+
+/* As cordee_wait(), but returns CORDEE_AGAIN if the call has not ended. */
+cordee_status cordee_test(cordee_group *group, cordee_ticket ticket);
+
+/* For a caller's own kernel. Use cordee::get_handle() in <cordee_device.cuh>, which calls this. */
+cordee_status cordee_get_device_handle(cordee_group *group, uint32_t channel, uint32_t protocol,
+                                       cordee_device_handle *handle);
+
+/* ---- Dense collectives ---- */
+
+/* Ends once every rank has reached it. */
+cordee_status cordee_barrier(cordee_group *group, const cordee_call *call);
+
+/* Combines `count` elements of every rank's `in` into every rank's `out`, which may be `in`. */
+cordee_status cordee_allreduce(cordee_group *group, const void *in, void *out, size_t count,
+                               cordee_dtype type, cordee_reduction reduction,
+                               const cordee_call *call);
+
+/* An all-reduce of f32 whose result is rounded once to CORDEE_F16 or CORDEE_BF16. */
+cordee_status cordee_allreduce_cast(cordee_group *group, const float *in, void *out, size_t count,
+                                    cordee_dtype out_type, cordee_reduction reduction,
+                                    const cordee_call *call);
+
+/*
+ * All-reduce, residual add and RMSNorm in one call. Per row, in fp32 with a fixed tree:
+ *     r = round(round(sum of in) + residual)
+ *     y = r * rsqrt(mean(r * r) + epsilon) * (weight + bias)
+ */
+cordee_status cordee_allreduce_norm(cordee_group *group, const cordee_norm *norm,
+                                    const cordee_call *call);
+
+/* An all-reduce whose result only `root` gets. Other ranks' `out` is ignored. */
+cordee_status cordee_reduce(cordee_group *group, const void *in, void *out, size_t count,
+                            cordee_dtype type, cordee_reduction reduction, int root,
+                            const cordee_call *call);
+
+/*
+ * `in` holds one share of `count` elements per rank, and rank r gets share r combined over all
+ * ranks. `out` may be this rank's share of `in`. In the v form share r has counts[r] elements.
+ */
+cordee_status cordee_reducescatter(cordee_group *group, const void *in, void *out, size_t count,
+                                   cordee_dtype type, cordee_reduction reduction,
+                                   const cordee_call *call);
+cordee_status cordee_reducescatterv(cordee_group *group, const void *in, void *out,
+                                    const size_t *counts, cordee_dtype type,
+                                    cordee_reduction reduction, const cordee_call *call);
+
+/*
+ * `out` receives every rank's `count` elements, in rank order. `in` may be this rank's share of
+ * `out`. In the v form rank r gives counts[r] elements.
+ */
+cordee_status cordee_allgather(cordee_group *group, const void *in, void *out, size_t count,
+                               cordee_dtype type, const cordee_call *call);
+cordee_status cordee_allgatherv(cordee_group *group, const void *in, void *out,
+                                const size_t *counts, cordee_dtype type, const cordee_call *call);
+
+/*
+ * Copies the root's `in` to every rank's `out`. Other ranks' `in` is ignored. The root's `out` may
+ * be its `in`, which a failure then leaves as it was.
+ */
+cordee_status cordee_broadcast(cordee_group *group, const void *in, void *out, size_t count,
+                               cordee_dtype type, int root, const cordee_call *call);
+
+/*
+ * Share r of `in` goes to rank r, and share r of `out` comes from rank r. Shares lie one after
+ * another and have `count` elements, or in the v form send_counts[r] and receive_counts[r].
+ */
+cordee_status cordee_alltoall(cordee_group *group, const void *in, void *out, size_t count,
+                              cordee_dtype type, const cordee_call *call);
+cordee_status cordee_alltoallv(cordee_group *group, const void *in, const size_t *send_counts,
+                               void *out, const size_t *receive_counts, cordee_dtype type,
+                               const cordee_call *call);
+
+/* ---- Point to point ---- */
+
+typedef enum cordee_direction {
+    CORDEE_SEND = 1,
+    CORDEE_RECEIVE = 2,
+    /* A receive that may idle, as a pipeline stage does. Its batch is bounded by the peers being
+     * alive and running, not by the timeout. */
+    CORDEE_RECEIVE_IDLE = 3,
+} cordee_direction;
+
+typedef struct cordee_transfer {
+    cordee_direction direction;
+    int32_t peer;
+    void *buffer;
+    size_t bytes;
+} cordee_transfer;
+
+/*
+ * Runs a batch of sends and receives, which make progress together. Only the ranks named take part.
+ * Between two ranks, sends and receives pair up in order and must agree in size and tag. A send
+ * ends once its bytes have left the buffer, which may be before they are received.
+ */
+cordee_status cordee_sendrecv(cordee_group *group, const cordee_transfer *transfers, int count,
+                              const cordee_call *call);
+
+/* ---- Token exchanges ----
+ *
+ * Each rank offers a candidate per row from its shard of the vocabulary, and all ranks write the
+ * winner's global id. The larger value wins; among equals the lower id; NaN never wins. A row with
+ * no candidate above -inf gets id 0. An id outside the vocabulary is CORDEE_FAULT_BAD_ID.
+ */
+
+/* The candidate of row b is value[b], with local id index[b]. */
+cordee_status cordee_argmax(cordee_group *group, const cordee_tokens *tokens, const float *value,
+                            const int64_t *index, const cordee_call *call);
+
+/* top2 holds each row's best and second best. Also writes the global best minus the second best. */
+cordee_status cordee_margin(cordee_group *group, const cordee_tokens *tokens, const float *top2,
+                            const int64_t *index, const cordee_call *call);
+
+/* The candidate is the best cached partial if slot_of_token[prev] >= 0, else the best uncached. */
+cordee_status cordee_markov(cordee_group *group, const cordee_tokens *tokens,
+                            const cordee_partials *partials, const cordee_call *call);
+
+/* Argmax and margin from `width` logits a row, in f32, f16 or bf16. A row_stride of 0 is width. */
+cordee_status cordee_logits(cordee_group *group, const cordee_tokens *tokens, const void *logits,
+                            cordee_dtype type, size_t width, size_t row_stride,
+                            const cordee_call *call);
+
+/* ---- Faults ---- */
+
+/*
+ * CORDEE_OK, or the kind of the group's fault. It sees every failure of a call that has ended on
+ * this rank, and makes no system call while the group is healthy: call it before releasing a token.
+ */
+cordee_status cordee_check(cordee_group *group);
+
+/* Fills in the group's fault, whose kind is CORDEE_OK if there is none. */
+cordee_status cordee_get_fault(cordee_group *group, cordee_fault *fault);
+
+/* Writes a fault as a sentence with its remedy. Truncates and counts as snprintf() does. */
+int cordee_format_fault(const cordee_fault *fault, char *text, size_t size);
+
+/*
+ * Faults the group, which ends every wait on every rank. cordee_reset() recovers. Both are
+ * async-signal-safe, and so leave cordee_last_error() alone.
+ */
+cordee_status cordee_cancel(cordee_group *group);
+cordee_status cordee_abort(cordee_group *group, const char *reason);
+
+/* Faults the group and marks this rank unusable for good. The first reason stays. */
+cordee_status cordee_poison(cordee_group *group, const char *reason);
+
+/* ---- Time ---- */
+
+/* Sets this rank's timeout, for waits under way and captured graphs too. 0 restores the default. */
+cordee_status cordee_set_timeout(cordee_group *group, uint64_t timeout);
+
+/* Declares that this rank has warmed up. Once all have, the default timeout drops to 2 s. */
+cordee_status cordee_ready(cordee_group *group);
+
+/*
+ * Declares that this rank will be busy: nothing times out on any rank for `duration`. A new lease
+ * replaces the last. After a release, timeouts count afresh. Death is still reported at once.
+ */
+cordee_status cordee_lease(cordee_group *group, uint64_t duration, const char *reason);
+cordee_status cordee_release_lease(cordee_group *group);
+
+/* Brackets a unit of the caller's work. Overrunning `limit` (0: the timeout) is a timeout fault. */
+cordee_status cordee_step_begin(cordee_group *group, uint64_t limit);
+cordee_status cordee_step_end(cordee_group *group);
+
+/* ---- Looking on ---- */
+
+/* This rank's health, which follows its progress. cordee_get_fault() explains a faulted one. */
+cordee_status cordee_get_health(cordee_group *group, cordee_health *health);
+
+typedef struct cordee_header {
+    uint32_t size;
+    cordee_status error;   /* the group's fault, if a call here has failed in this generation */
+    uint64_t epoch;        /* the sequence number of the last collective that began */
+    uint64_t in_flight;    /* calls enqueued or running; a replayed call counts once it runs */
+    uint64_t first_failed; /* a sequence number, or 0 */
+    uint64_t completed;    /* calls that succeeded, ever */
+} cordee_header;
+
+/*
+ * The progress of any rank on a channel. A CUDA rank's figures are up to 50 ms old, except just
+ * after its cordee_wait_idle().
+ */
+cordee_status cordee_get_header(cordee_group *group, int rank, uint32_t channel,
+                                cordee_header *header);
+
+/*
+ * Waits until this rank has nothing in flight. On CUDA that is all work in the device's context,
+ * since graph replays cannot be told apart, so no stream may be capturing. Returns what
+ * cordee_check() does, or after `timeout` (0: the rank's) CORDEE_ERR_DEADLINE, naming the device.
+ */
+cordee_status cordee_wait_idle(cordee_group *group, uint64_t timeout);
+
+/* ---- Recovery and sleep ----
+ *
+ * These are collective. Each takes all the ranks that the calling thread drives, usually one, and
+ * first waits for them to be idle. `timeout` (0: setup_timeout) bounds the whole call. If a rank
+ * does not come, the others get CORDEE_ERR_DEADLINE and may try again. Captured graphs stay valid.
+ */
+
+/*
+ * Clears a fault whose remedy is a reset, and starts a new generation. A healthy group is cancelled
+ * first. A rank that cannot drain in time is poisoned.
+ */
+cordee_status cordee_reset(cordee_group *const *groups, int count, uint64_t timeout);
+
+/*
+ * Lets new processes take the places of ranks that have gone. A newcomer calls cordee_create() with
+ * CORDEE_REPLACEMENT, which waits for the old process to be gone and for nobody else. Its calls are
+ * then muted: they succeed at once with zeroed outputs, so that it can warm up and capture. The
+ * newcomers and the survivors then all call cordee_replace().
+ */
+cordee_status cordee_replace(cordee_group *const *groups, int count, uint64_t timeout);
+
+/*
+ * Gives the scratch back, and takes it again. In between, calls return CORDEE_ERR_STATE, and a
+ * replayed graph zeroes its outputs and raises CORDEE_FAULT_MISUSE, which the resume clears.
+ */
+cordee_status cordee_suspend(cordee_group *const *groups, int count, uint64_t timeout);
+cordee_status cordee_resume(cordee_group *const *groups, int count, uint64_t timeout);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+
+#endif

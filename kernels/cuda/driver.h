@@ -1,0 +1,79 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* The CUDA driver, loaded at run time. cd_cu.cuInit(0) calls the version that <cuda.h> declares. */
+#ifndef CORDEE_KERNELS_CUDA_DRIVER_H
+#define CORDEE_KERNELS_CUDA_DRIVER_H
+
+#include <cuda.h>
+
+#include "shm/error.h"
+
+/* Every driver from CUDA 12.0 on has these. */
+#define CD_CUDA_FUNCTIONS(X)                                                                       \
+    X(cuCtxGetCurrent)                                                                             \
+    X(cuCtxGetStreamPriorityRange)                                                                 \
+    X(cuCtxPopCurrent)                                                                             \
+    X(cuCtxPushCurrent)                                                                            \
+    X(cuCtxSetCurrent)                                                                             \
+    X(cuCtxSynchronize)                                                                            \
+    X(cuDeviceGet)                                                                                 \
+    X(cuDeviceGetAttribute)                                                                        \
+    X(cuDeviceGetCount)                                                                            \
+    X(cuDeviceGetUuid)                                                                             \
+    X(cuDevicePrimaryCtxRelease)                                                                   \
+    X(cuDevicePrimaryCtxRetain)                                                                    \
+    X(cuFuncGetAttribute)                                                                          \
+    X(cuGetErrorName)                                                                              \
+    X(cuGetErrorString)                                                                            \
+    X(cuInit)                                                                                      \
+    X(cuLaunchKernelEx)                                                                            \
+    X(cuMemAddressFree)                                                                            \
+    X(cuMemAddressReserve)                                                                         \
+    X(cuMemAlloc)                                                                                  \
+    X(cuMemCreate)                                                                                 \
+    X(cuMemExportToShareableHandle)                                                                \
+    X(cuMemFree)                                                                                   \
+    X(cuMemFreeHost)                                                                               \
+    X(cuMemGetAllocationGranularity)                                                               \
+    X(cuMemHostAlloc)                                                                              \
+    X(cuMemHostGetDevicePointer)                                                                   \
+    X(cuMemHostRegister)                                                                           \
+    X(cuMemHostUnregister)                                                                         \
+    X(cuMemImportFromShareableHandle)                                                              \
+    X(cuMemMap)                                                                                    \
+    X(cuMemRelease)                                                                                \
+    X(cuMemSetAccess)                                                                              \
+    X(cuMemUnmap)                                                                                  \
+    X(cuMemcpyAsync)                                                                               \
+    X(cuMemsetD32Async)                                                                            \
+    X(cuModuleGetFunction)                                                                         \
+    X(cuModuleLoadData)                                                                            \
+    X(cuOccupancyMaxActiveBlocksPerMultiprocessor)                                                 \
+    X(cuPointerGetAttributes)                                                                      \
+    X(cuStreamCreateWithPriority)                                                                  \
+    X(cuStreamDestroy)                                                                             \
+    X(cuStreamIsCapturing)                                                                         \
+    X(cuStreamQuery)                                                                               \
+    X(cuThreadExchangeStreamCaptureMode)
+
+#define CD_CUDA_POINTER(name) __typeof__(name) *(name);
+
+struct cd_cuda_driver {
+    CD_CUDA_FUNCTIONS(CD_CUDA_POINTER)
+};
+
+extern struct cd_cuda_driver cd_cu;
+
+/* Loads and initialises the driver, once. CORDEE_ERR_UNSUPPORTED says why there is none. */
+cordee_status cd_cuda_load(void);
+
+/* A function outside the table, or NULL. CD_CUDA_SYMBOL gives it its declared version and type. */
+void *cd_cuda_symbol(const char *name);
+#define CD_CUDA_STRING(name) #name
+#define CD_CUDA_SYMBOL(name) ((__typeof__(name) *)cd_cuda_symbol(CD_CUDA_STRING(name)))
+
+cordee_status cd_cuda_status(CUresult result, const char *function);
+
+/* Calls a function of the table, and gives its result as a status with a message. */
+#define CD_CU(function, ...) cd_cuda_status(cd_cu.function(__VA_ARGS__), #function)
+
+#endif

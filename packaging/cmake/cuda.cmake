@@ -1,0 +1,62 @@
+# Finds nvcc, sets CORDEE_HAVE_CUDA, and embeds device code in C targets. CMake's CUDA language is
+# not enabled, because it would link the CUDA runtime and libstdc++.
+
+set(CORDEE_HAVE_CUDA OFF)
+if(CORDEE_CUDA)
+  find_package(CUDAToolkit 12 QUIET)
+  if(CUDAToolkit_FOUND AND CUDAToolkit_NVCC_EXECUTABLE)
+    set(CORDEE_HAVE_CUDA ON)
+  endif()
+endif()
+if(NOT CORDEE_HAVE_CUDA)
+  message(STATUS "CUDA is left out: only the host backend is built. To get it, install the CUDA "
+                 "toolkit (12 or newer), put nvcc on PATH and configure with -DCORDEE_CUDA=ON.")
+  return()
+endif()
+
+execute_process(COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} --list-gpu-code OUTPUT_VARIABLE known)
+set(CORDEE_NVCC_FLAGS -std=c++17 -O3 --threads 0)
+foreach(arch IN LISTS CORDEE_CUDA_ARCHS)
+  if(known MATCHES "sm_${arch}\n")
+    list(APPEND CORDEE_NVCC_FLAGS -gencode arch=compute_${arch},code=sm_${arch})
+    set(newest ${arch})
+  else()
+    message(STATUS "sm_${arch} is left out: nvcc ${CUDAToolkit_VERSION} does not know it")
+  endif()
+endforeach()
+if(NOT newest)
+  message(FATAL_ERROR "CORDEE_CUDA_ARCHS is '${CORDEE_CUDA_ARCHS}', and nvcc knows none of these. "
+                      "Give numbers, such as '80;90'.")
+endif()
+list(APPEND CORDEE_NVCC_FLAGS -gencode arch=compute_${newest},code=compute_${newest})
+if(CORDEE_WERROR)
+  list(APPEND CORDEE_NVCC_FLAGS -Werror all-warnings)
+endif()
+
+# The public headers as they are installed, for device code that includes <cordee_device.cuh>.
+set(CORDEE_STAGED_INCLUDE ${PROJECT_BINARY_DIR}/include)
+file(MAKE_DIRECTORY ${CORDEE_STAGED_INCLUDE}/cordee)
+foreach(folder shm kernels)
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${CORDEE_STAGED_INCLUDE}/cordee/${folder}
+       SYMBOLIC)
+endforeach()
+
+# Compiles `source` to a fatbin, which `target` sees as `extern const char symbol[]`. Any further
+# arguments go to nvcc.
+function(cordee_embed_kernels target symbol source)
+  cmake_path(ABSOLUTE_PATH source)
+  set(image ${CMAKE_CURRENT_BINARY_DIR}/${symbol}.fatbin)
+  add_custom_command(
+    OUTPUT ${image}
+    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} ${CORDEE_NVCC_FLAGS} ${ARGN} -Xfatbin -compress-all
+            -I${PROJECT_SOURCE_DIR} -I${PROJECT_SOURCE_DIR}/api/include -I${CORDEE_STAGED_INCLUDE}
+            -MD -MF ${image}.d -fatbin -o ${image} ${source}
+    DEPENDS ${source}
+    DEPFILE ${image}.d
+    COMMENT "Compiling ${symbol}"
+    VERBATIM)
+  configure_file(${CMAKE_CURRENT_FUNCTION_LIST_DIR}/image.c.in ${symbol}.c @ONLY)
+  set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/${symbol}.c PROPERTIES
+                              OBJECT_DEPENDS ${image})
+  target_sources(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${symbol}.c ${image})
+endfunction()

@@ -1,0 +1,45 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * Regions by name. Group NAME of user UID is the POSIX shm object "/cordee.UID.NAME". The region
+ * that a restart displaced has a '~' after that.
+ */
+#ifndef CORDEE_SHM_DIRECTORY_H
+#define CORDEE_SHM_DIRECTORY_H
+
+#include <sys/types.h>
+
+#include "shm/region.h"
+
+#define CD_SHM_DIR "/dev/shm"
+
+/* How many regions with no living rank a user keeps. */
+#define CD_KEPT_REGIONS 16
+
+struct cd_entry {
+    uid_t uid;
+    bool previous;
+    char name[CORDEE_MAX_NAME + 1];
+};
+
+/* This user's current region of that name. */
+struct cd_entry cd_entry_of(const char *name);
+
+/*
+ * Creates the region for terms->name. A dead one of that name becomes the previous one, and the
+ * oldest dead ones beyond CD_KEPT_REGIONS go. Refuses if a living group has the name.
+ */
+cordee_status cd_directory_create(const struct cd_header *terms, struct cd_region *region);
+
+cordee_status cd_directory_open(const struct cd_entry *entry, bool writable,
+                                struct cd_region *region);
+
+/* Calls `visit` for every region's name, of any user. */
+void cd_directory_list(void (*visit)(const struct cd_entry *entry, void *context), void *context);
+
+/* Removes an entry unless a living rank holds it. Says whether it did. */
+bool cd_directory_reclaim(const struct cd_entry *entry);
+
+/* Removes this region's name, if that still leads to it. */
+void cd_directory_remove(const struct cd_region *region);
+
+#endif

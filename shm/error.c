@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#include "shm/error.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+static _Thread_local char message[CD_ERROR_SIZE];
+
+void cd_set_error(const char *format, ...)
+{
+    char text[CD_ERROR_SIZE];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(text, sizeof(text), format, args);
+    va_end(args);
+    memcpy(message, text, strlen(text) + 1);
+}
+
+int cd_set_errno_error(const char *format, ...)
+{
+    char text[CD_ERROR_SIZE], buffer[128];
+    int error = errno;
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(text, sizeof(text), format, args);
+    va_end(args);
+    cd_set_error("%s: %s", text, strerror_r(error, buffer, sizeof(buffer)));
+    return error == ENOMEM || error == ENOSPC;
+}
+
+const char *cd_error(void)
+{
+    return message;
+}
+
+void cd_copy_text(char *to, size_t size, const char *from)
+{
+    size_t length = from ? strnlen(from, size) : 0;
+
+    if (length == size) {
+        length--;
+        while (length > 0 && (from[length] & 0xc0) == 0x80)
+            length--;
+    }
+    if (length)
+        memcpy(to, from, length);
+    to[length] = '\0';
+}
