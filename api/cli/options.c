@@ -1,0 +1,250 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#include "api/cli/options.h"
+
+#include <assert.h>
+#include <cordee.h>
+#include <getopt.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "api/cli/json.h"
+#include "shm/clock.h"
+#include "shm/names.h"
+
+#define MAX_OPTIONS 32
+#define FIRST_CODE 256 /* getopt_long() gives an option without a letter as this plus its index */
+#define HELP_COLUMN 26
+#define MAX_BYTES (UINT64_C(1) << 40)
+
+enum {
+    COMMON_JSON,
+    COMMON_HELP,
+    COMMON_VERSION,
+    COMMON_COUNT
+};
+
+static const struct cli_option common[] = {
+    [COMMON_JSON] = {"json", NULL, "print JSON", 0},
+    [COMMON_HELP] = {"help", NULL, "print this help", 'h'},
+    [COMMON_VERSION] = {"version", NULL, "print the version", 0},
+};
+
+static const char *const byte_units[] = {"B", "KiB", "MiB", "GiB"};
+
+/* A command's own options come first, then the common ones, then NULL. */
+static const struct cli_option *option_at(const struct cli_command *command, size_t index)
+{
+    if (index < command->option_count)
+        return &command->options[index];
+    index -= command->option_count;
+    return index < COMMON_COUNT ? &common[index] : NULL;
+}
+
+static int code_of(const struct cli_option *option, size_t index)
+{
+    return option->letter ? option->letter : FIRST_CODE + (int)index;
+}
+
+static const struct cli_option *find_code(const struct cli_command *command, int code,
+                                          size_t *index)
+{
+    const struct cli_option *option;
+
+    for (*index = 0; (option = option_at(command, *index)); ++*index)
+        if (code_of(option, *index) == code)
+            break;
+    return option;
+}
+
+/* Says why getopt_long() stopped at `word`. */
+static void explain_refusal(const struct cli_command *command, const char *word)
+{
+    size_t index;
+    const struct cli_option *option = find_code(command, optopt, &index);
+
+    if (option && option->value) {
+        cd_set_error("--%s needs a value, as in --%s %s", option->name, option->name,
+                     option->value);
+    } else if (option) {
+        cd_set_error("--%s takes no value", option->name);
+    } else {
+        const char letter[] = {'-', (char)optopt, 0};
+
+        cd_set_error("there is no option %.64s; the options are", optopt ? letter : word);
+        for (index = 0; (option = option_at(command, index)); index++)
+            cd_set_error("%s%s --%s", cd_error(), index ? "," : "", option->name);
+    }
+}
+
+static cordee_status check_operands(const struct cli_command *command, int count, char **operands)
+{
+    if (count < command->min_operands)
+        return cd_invalid("%s needs %s", command->name, command->operands);
+    if (count > command->max_operands)
+        return cd_invalid("\"%.64s\" was not expected; %s takes %s",
+                          operands[command->max_operands], command->name,
+                          command->operands ? command->operands : "only options");
+    return CORDEE_OK;
+}
+
+static void describe_for_getopt(const struct cli_command *command, struct option *longs,
+                                char *letters)
+{
+    const struct cli_option *option;
+
+    assert(command->option_count + COMMON_COUNT < MAX_OPTIONS);
+    letters = stpcpy(letters, command->wraps ? "+:" : ":");
+    for (size_t i = 0; (option = option_at(command, i)); i++) {
+        longs[i] = (struct option){option->name, option->value ? required_argument : no_argument,
+                                   NULL, code_of(option, i)};
+        if (option->letter)
+            *letters++ = option->letter;
+        if (option->letter && option->value)
+            *letters++ = ':';
+    }
+}
+
+enum cli_request cli_read_options(const struct cli_command *command, int *argc, char ***argv)
+{
+    enum cli_request request = CLI_REQUEST_RUN;
+    struct option longs[MAX_OPTIONS] = {0};
+    char letters[2 * MAX_OPTIONS + 2] = "", what[64];
+
+    describe_for_getopt(command, longs, letters);
+    optind = 0; /* glibc starts afresh, which the second command line needs */
+    for (int code; (code = getopt_long(*argc, *argv, letters, longs, NULL)) != -1;) {
+        size_t index;
+        const struct cli_option *option = find_code(command, code, &index);
+
+        if (!option) {
+            explain_refusal(command, (*argv)[optind - 1]);
+            return CLI_REQUEST_BAD;
+        }
+        snprintf(what, sizeof(what), "--%s", option->name);
+        if (option == &common[COMMON_HELP])
+            return CLI_REQUEST_HELP;
+        if (option == &common[COMMON_VERSION])
+            request = CLI_REQUEST_VERSION;
+        else if (option == &common[COMMON_JSON])
+            cli_json = true;
+        else if (command->set((int)index, what, optarg) != CORDEE_OK)
+            return CLI_REQUEST_BAD;
+    }
+    *argc -= optind;
+    *argv += optind;
+    if (request == CLI_REQUEST_RUN && check_operands(command, *argc, *argv) != CORDEE_OK)
+        return CLI_REQUEST_BAD;
+    return request;
+}
+
+static void print_option(const struct cli_option *option, FILE *out)
+{
+    int column = option->letter ? fprintf(out, "  -%c, ", option->letter) : fprintf(out, "      ");
+
+    column += fprintf(out, "--%s %s", option->name, option->value ? option->value : "");
+    for (const char *line = option->help; *line; column = 0) {
+        int length = (int)strcspn(line, "\n");
+
+        fprintf(out, "%*s%.*s\n", column < HELP_COLUMN ? HELP_COLUMN - column : 1, "", length,
+                line);
+        line += length + (line[length] == '\n');
+    }
+}
+
+void cli_print_help(const struct cli_command *command, FILE *out)
+{
+    const struct cli_option *option;
+
+    fputs("Usage: cordee", out);
+    if (command->name)
+        fprintf(out, " %s", command->name);
+    fputs(" [OPTIONS]", out);
+    if (command->operands)
+        fprintf(out, " %s", command->operands);
+    fprintf(out, "\n\n%s.\n\nOptions:\n", command->summary);
+    for (size_t i = 0; (option = option_at(command, i)); i++)
+        print_option(option, out);
+    if (command->details)
+        fprintf(out, "\n%s", command->details);
+}
+
+void cli_print_version(void)
+{
+    struct json json = {.out = stdout};
+
+    if (!cli_json) {
+        printf("cordee %s (backends: host%s)\n", cordee_version(), CD_HAVE_CUDA ? ", cuda" : "");
+        return;
+    }
+    json_object(&json, NULL);
+    json_string(&json, "version", cordee_version());
+    json_bool(&json, "cuda", CD_HAVE_CUDA);
+    json_end(&json);
+}
+
+cordee_status cli_parse_int(const char *what, const char *text, int min, int max, int *value)
+{
+    int64_t parsed;
+
+    CD_TRY(cd_parse_integer(what, text, min, max, &parsed));
+    *value = (int)parsed;
+    return CORDEE_OK;
+}
+
+cordee_status cli_parse_duration(const char *what, const char *text, uint64_t *value)
+{
+    if (cd_parse_duration(text, value))
+        return CORDEE_OK;
+    return cd_invalid("%s is \"%.64s\"; it must be " CD_DURATION_SYNTAX, what, text);
+}
+
+cordee_status cli_parse_bytes(const char *what, const char *text, uint64_t *value)
+{
+    size_t digits = strspn(text, "0123456789");
+    const char *unit = text + digits + strspn(text + digits, " ");
+    uint64_t number = strtoull(text, NULL, 10); /* saturates, and so fails the range check */
+
+    for (size_t i = 0; digits && i < CLI_COUNT(byte_units); i++) {
+        const char initial[] = {byte_units[i][0], 0};
+        bool named = !*unit || !strcasecmp(unit, byte_units[i]) || !strcasecmp(unit, initial);
+
+        if (named && number <= MAX_BYTES >> (10 * i)) {
+            *value = number << (10 * i);
+            return CORDEE_OK;
+        }
+    }
+    return cd_invalid("%s is \"%.64s\"; it must be a whole number of bytes, or of K, M or G (also "
+                      "KiB, MiB, GiB), such as 4096 or 10K, up to %s",
+                      what, text, cli_bytes(MAX_BYTES).text);
+}
+
+cordee_status cli_parse_list(const char *what, const char *text, cli_parser *parse,
+                             struct cli_list *list)
+{
+    list->count = 0;
+    do {
+        char item[128];
+        size_t length = strcspn(text += strspn(text, " "), ",");
+
+        if (list->count == CLI_COUNT(list->items) || length >= sizeof(item))
+            return cd_invalid("%s is too long; it may have %zu values of %zu characters", what,
+                              CLI_COUNT(list->items), sizeof(item) - 1);
+        snprintf(item, sizeof(item), "%.*s", (int)length, text);
+        CD_TRY(parse(what, item, &list->items[list->count++]));
+        text += length;
+    } while (*text++);
+    return CORDEE_OK;
+}
+
+struct cli_bytes_text cli_bytes(uint64_t bytes)
+{
+    struct cli_bytes_text out;
+    size_t unit = 0;
+
+    for (; bytes && bytes % 1024 == 0 && unit + 1 < CLI_COUNT(byte_units); unit++)
+        bytes /= 1024;
+    snprintf(out.text, sizeof(out.text), "%" PRIu64 " %s", bytes, byte_units[unit]);
+    return out;
+}
