@@ -1,0 +1,44 @@
+# Every folder here that has a CMakeLists.txt is built. Check suites declare themselves with
+# cordee_test().
+
+# Check is linked statically where it can be, so that the binaries run on a machine without it.
+find_library(CHECK_LIBRARY NAMES libcheck_pic.a libcheck.a check REQUIRED)
+find_library(SUBUNIT_LIBRARY NAMES libsubunit.a subunit)
+
+file(GLOB sources CONFIGURE_DEPENDS reference/*.c)
+add_library(test_reference STATIC ${sources})
+target_include_directories(test_reference PUBLIC ${PROJECT_SOURCE_DIR}
+                           ${PROJECT_SOURCE_DIR}/api/include)
+target_link_libraries(test_reference PUBLIC m)
+
+file(GLOB sources CONFIGURE_DEPENDS support/*.c)
+list(FILTER sources EXCLUDE REGEX "/gpu[a-z_]*\\.c$")
+add_library(test_support STATIC ${sources})
+target_link_libraries(test_support PUBLIC cordee_static ${CHECK_LIBRARY}
+                      $<$<BOOL:${SUBUNIT_LIBRARY}>:${SUBUNIT_LIBRARY}> rt)
+target_link_options(test_support PUBLIC -Wl,--wrap=_ck_assert_failed)
+if(CORDEE_HAVE_CUDA)
+  target_sources(test_support PRIVATE support/gpu.c)
+  cordee_embed_kernels(test_support support_image support/kernels.cu)
+else()
+  target_sources(test_support PRIVATE support/gpu_absent.c)
+endif()
+
+# cordee_test(NAME SOURCES file... [WRAP symbol...]) builds bin/test-NAME, whose target is also
+# test-NAME. The library's calls to a wrapped symbol go to __wrap_SYMBOL: that is the seam through
+# which tests inject faults.
+function(cordee_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;WRAP")
+  add_executable(test-${name} ${arg_SOURCES})
+  target_link_libraries(test-${name} PRIVATE test_support test_reference)
+  foreach(symbol IN LISTS arg_WRAP)
+    target_link_options(test-${name} PRIVATE -Wl,--wrap=${symbol})
+  endforeach()
+  add_test(NAME ${name} COMMAND test-${name})
+endfunction()
+
+file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(list IN LISTS lists)
+  cmake_path(GET list PARENT_PATH folder)
+  add_subdirectory(${folder})
+endforeach()

@@ -1,0 +1,163 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Element types. The narrow floats are done by arithmetic on their definition, not by bit tricks.
+ */
+#include <math.h>
+#include <string.h>
+
+#include "tests/reference/reference.h"
+
+/* A 16-bit float: a sign, then the exponent, then this many bits of fraction. */
+static int fraction_bits(cordee_dtype type)
+{
+    return type == CORDEE_F16 ? 10 : 7;
+}
+
+static int exponent_bias(cordee_dtype type)
+{
+    return type == CORDEE_F16 ? 15 : 127;
+}
+
+static unsigned infinity_bits(cordee_dtype type)
+{
+    return (2u * (unsigned)exponent_bias(type) + 1) << fraction_bits(type);
+}
+
+static double widen(cordee_dtype type, unsigned bits)
+{
+    int width = fraction_bits(type), least = 1 - exponent_bias(type) - width;
+    unsigned magnitude = bits & 0x7fff, one = 1u << width;
+    double value;
+
+    if (magnitude >= infinity_bits(type))
+        value = magnitude == infinity_bits(type) ? INFINITY : NAN;
+    else if (magnitude < one)
+        value = ldexp(magnitude, least);
+    else
+        value = ldexp(one + magnitude % one, least + (int)(magnitude / one) - 1);
+    return bits & 0x8000 ? -value : value;
+}
+
+static unsigned narrow(cordee_dtype type, double value)
+{
+    int width = fraction_bits(type), least = 1 - exponent_bias(type), exponent;
+    unsigned sign = signbit(value) ? 0x8000 : 0;
+    double magnitude;
+
+    if (!isfinite(value))
+        return sign | infinity_bits(type) | (isnan(value) ? 1u << (width - 1) : 0);
+    exponent = value == 0 || ilogb(value) < least ? least : ilogb(value);
+    /* The significand's leading 1, and any carry out of rounding, add to the exponent field. */
+    magnitude = rint(ldexp(fabs(value), width - exponent)) + ((exponent - least) << width);
+    return sign | (magnitude < infinity_bits(type) ? (unsigned)magnitude : infinity_bits(type));
+}
+
+size_t ref_size(cordee_dtype type)
+{
+    switch (type) {
+    case CORDEE_I8:
+    case CORDEE_U8:
+        return 1;
+    case CORDEE_F16:
+    case CORDEE_BF16:
+        return 2;
+    case CORDEE_F32:
+    case CORDEE_I32:
+    case CORDEE_U32:
+        return 4;
+    default:
+        return 8;
+    }
+}
+
+bool ref_is_float(cordee_dtype type)
+{
+    return type == CORDEE_F32 || type == CORDEE_F16 || type == CORDEE_BF16 || type == CORDEE_F64;
+}
+
+uint64_t ref_bits(cordee_dtype type, const void *array, size_t i)
+{
+    switch (ref_size(type)) {
+    case 1:
+        return ((const uint8_t *)array)[i];
+    case 2:
+        return ((const uint16_t *)array)[i];
+    case 4:
+        return ((const uint32_t *)array)[i];
+    default:
+        return ((const uint64_t *)array)[i];
+    }
+}
+
+void ref_set_bits(cordee_dtype type, void *array, size_t i, uint64_t bits)
+{
+    switch (ref_size(type)) {
+    case 1:
+        ((uint8_t *)array)[i] = (uint8_t)bits;
+        break;
+    case 2:
+        ((uint16_t *)array)[i] = (uint16_t)bits;
+        break;
+    case 4:
+        ((uint32_t *)array)[i] = (uint32_t)bits;
+        break;
+    default:
+        ((uint64_t *)array)[i] = bits;
+    }
+}
+
+union number {
+    uint32_t bits32;
+    uint64_t bits64;
+    float f32;
+    double f64;
+};
+
+static double value_of(cordee_dtype type, uint64_t bits)
+{
+    if (type == CORDEE_F64)
+        return (union number){.bits64 = bits}.f64;
+    if (type == CORDEE_F32)
+        return (union number){.bits32 = (uint32_t)bits}.f32;
+    return widen(type, (unsigned)bits);
+}
+
+double ref_get(cordee_dtype type, const void *array, size_t i)
+{
+    return value_of(type, ref_bits(type, array, i));
+}
+
+void ref_set(cordee_dtype type, void *array, size_t i, double value)
+{
+    if (type == CORDEE_F64)
+        ref_set_bits(type, array, i, (union number){.f64 = value}.bits64);
+    else if (type == CORDEE_F32)
+        ref_set_bits(type, array, i, (union number){.f32 = (float)value}.bits32);
+    else
+        ref_set_bits(type, array, i, narrow(type, value));
+}
+
+uint64_t ref_ulps(cordee_dtype type, uint64_t a, uint64_t b)
+{
+    uint64_t sign = UINT64_C(1) << (8 * ref_size(type) - 1);
+    bool a_is_nan = isnan(value_of(type, a)), b_is_nan = isnan(value_of(type, b));
+
+    if (a_is_nan || b_is_nan)
+        return a_is_nan && b_is_nan ? 0 : UINT64_MAX;
+    /* The two zeros are a step apart. */
+    if ((a ^ b) & sign)
+        return (a & ~sign) + (b & ~sign) + 1;
+    return a > b ? a - b : b - a;
+}
+
+size_t ref_first_difference(cordee_dtype type, const void *a, const void *b, size_t count)
+{
+    if (count == 0 || memcmp(a, b, count * ref_size(type)) == 0)
+        return count;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t x = ref_bits(type, a, i), y = ref_bits(type, b, i);
+
+        if (x != y && (!ref_is_float(type) || ref_ulps(type, x, y) != 0))
+            return i;
+    }
+    return count;
+}
