@@ -47,6 +47,9 @@ extern bool cli_json;
 /* Prints cd_error() on stderr, and returns `exit_status`. */
 int cli_complain(int exit_status);
 
+/* Complains, and returns CLI_USAGE for CORDEE_ERR_INVALID and CLI_FAILED for the rest. */
+int cli_refuse(cordee_status status);
+
 /* Flushes stdout. Returns `exit_status`, or complains and fails if any output was lost. */
 int cli_flush(int exit_status);
 

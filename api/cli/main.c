@@ -27,6 +27,11 @@ int cli_complain(int exit_status)
     return exit_status;
 }
 
+int cli_refuse(cordee_status status)
+{
+    return cli_complain(status == CORDEE_ERR_INVALID ? CLI_USAGE : CLI_FAILED);
+}
+
 int cli_flush(int exit_status)
 {
     if (fflush(stdout) == 0 && !ferror(stdout))
