@@ -53,9 +53,6 @@ struct ref_token {
     bool invalid;
 };
 
-/* The best of `count` partial maxima with local ids. */
-struct ref_offer ref_offer_partials(const float *values, const int64_t *ids, size_t count,
-                                    int64_t offset);
 struct ref_offer ref_offer_markov(const cordee_tokens *tokens, const cordee_partials *partials,
                                   size_t row);
 struct ref_offer ref_offer_logits(const void *row, cordee_dtype type, size_t width, int64_t offset);

@@ -143,7 +143,7 @@ void *gpu_alloc(enum allocator allocator, size_t bytes)
     default:
         CU(cuMemAlloc, &memory, bytes);
     }
-    return (void *)(uintptr_t)memory; /* NOLINT(performance-no-int-to-ptr) */
+    return (void *)(uintptr_t)memory;
 }
 
 void gpu_free(enum allocator allocator, void *memory, size_t bytes)

@@ -73,7 +73,7 @@ struct team {
 /* `base` is as for rank_init(). The second returns the status in place of asserting success. */
 struct team *team_create(enum mode mode, int size, const cordee_options *base);
 cordee_status team_try_create(enum mode mode, int size, const cordee_options *base,
-                              struct team **team);
+                              struct team **created);
 void team_destroy(struct team *team);
 
 /* Runs a call on every rank, and asserts that each ends with `wanted`. */

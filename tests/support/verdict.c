@@ -11,12 +11,10 @@
 
 #include "shm/atomic.h"
 
-/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
 _Noreturn void __real__ck_assert_failed(const char *file, int line, const char *expression,
                                         const char *format, ...);
 _Noreturn void __wrap__ck_assert_failed(const char *file, int line, const char *expression,
                                         const char *format, ...);
-/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
 struct verdict *verdict;
 

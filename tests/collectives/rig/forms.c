@@ -1,0 +1,132 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* The table of operations. A new collective needs a row here, a planner and a solver. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "shm/names.h"
+#include "tests/collectives/rig/job.h"
+
+#define FORM(name, op, family, ...)                                                                \
+    {                                                                                              \
+        name, CORDEE_OP_##op, plan_##family, solve_##family, __VA_ARGS__                           \
+    }
+
+const struct form_info forms[FORM_COUNT] = {
+    [FORM_BARRIER] = {"barrier", CORDEE_OP_BARRIER, .on_device = true},
+    [FORM_ALLREDUCE] = FORM("allreduce", ALLREDUCE, reduction, .on_device = true, .in_place = true),
+    [FORM_CAST] = FORM("allreduce_cast", ALLREDUCE, reduction, .on_device = true),
+    [FORM_NORM] = FORM("allreduce_norm", ALLREDUCE_NORM, norm, .in_place = true),
+    [FORM_REDUCE] = FORM("reduce", REDUCE, reduction, .in_place = true),
+    [FORM_REDUCESCATTER] = FORM("reducescatter", REDUCESCATTER, scatter, .in_place = true),
+    [FORM_REDUCESCATTERV] = FORM("reducescatterv", REDUCESCATTER, scatter, .in_place = true),
+    [FORM_ALLGATHER] = FORM("allgather", ALLGATHER, gather, .in_place = true),
+    [FORM_ALLGATHERV] = FORM("allgatherv", ALLGATHER, gather, .in_place = true),
+    [FORM_BROADCAST] = FORM("broadcast", BROADCAST, broadcast, .in_place = true),
+    [FORM_ALLTOALL] = FORM("alltoall", ALLTOALL, alltoall, .in_place = false),
+    [FORM_ALLTOALLV] = FORM("alltoallv", ALLTOALLV, alltoall, .in_place = false),
+    [FORM_ARGMAX] = FORM("argmax", ARGMAX, exchange, .on_device = true),
+    [FORM_MARGIN] = FORM("margin", MARGIN, exchange, .on_device = true),
+    [FORM_MARKOV] = FORM("markov", MARKOV, exchange, .on_device = true, .in_place = true),
+    [FORM_LOGITS] = FORM("logits", LOGITS, exchange, .on_device = true),
+    [FORM_RING] = FORM("sendrecv ring", SENDRECV, transfers, .in_place = false),
+    [FORM_MESH] = FORM("sendrecv mesh", SENDRECV, transfers, .in_place = false),
+    [FORM_PAIR] = FORM("sendrecv pair", SENDRECV, transfers, .in_place = false),
+};
+
+cordee_status form_call(enum form form, cordee_group *group, const struct operands *o,
+                        const cordee_call *call)
+{
+    switch (form) {
+    case FORM_BARRIER:
+        return cordee_barrier(group, call);
+    case FORM_ALLREDUCE:
+        return cordee_allreduce(group, o->in, o->out, o->count, o->type, o->reduction, call);
+    case FORM_CAST:
+        return cordee_allreduce_cast(group, o->in, o->out, o->count, o->type, o->reduction, call);
+    case FORM_NORM:
+        return cordee_allreduce_norm(group, &o->norm, call);
+    case FORM_REDUCE:
+        return cordee_reduce(group, o->in, o->out, o->count, o->type, o->reduction, o->root, call);
+    case FORM_REDUCESCATTER:
+        return cordee_reducescatter(group, o->in, o->out, o->count, o->type, o->reduction, call);
+    case FORM_REDUCESCATTERV:
+        return cordee_reducescatterv(group, o->in, o->out, o->counts, o->type, o->reduction, call);
+    case FORM_ALLGATHER:
+        return cordee_allgather(group, o->in, o->out, o->count, o->type, call);
+    case FORM_ALLGATHERV:
+        return cordee_allgatherv(group, o->in, o->out, o->counts, o->type, call);
+    case FORM_BROADCAST:
+        return cordee_broadcast(group, o->in, o->out, o->count, o->type, o->root, call);
+    case FORM_ALLTOALL:
+        return cordee_alltoall(group, o->in, o->out, o->count, o->type, call);
+    case FORM_ALLTOALLV:
+        return cordee_alltoallv(group, o->in, o->counts, o->out, o->receive_counts, o->type, call);
+    case FORM_ARGMAX:
+        return cordee_argmax(group, &o->tokens, o->in, o->index, call);
+    case FORM_MARGIN:
+        return cordee_margin(group, &o->tokens, o->in, o->index, call);
+    case FORM_MARKOV:
+        return cordee_markov(group, &o->tokens, &o->partials, call);
+    case FORM_LOGITS:
+        return cordee_logits(group, &o->tokens, o->in, o->type, o->count, o->row_stride, call);
+    default:
+        return o->transfer_count ? cordee_sendrecv(group, o->transfers, o->transfer_count, call)
+                                 : CORDEE_OK;
+    }
+}
+
+static cordee_dtype draw_type(enum form form, uint64_t *random)
+{
+    static const cordee_dtype floats[] = {CORDEE_F32, CORDEE_F16, CORDEE_BF16};
+
+    if (form == FORM_CAST)
+        return floats[1 + random_below(random, 2)];
+    if (forms[form].op == CORDEE_OP_SENDRECV)
+        return CORDEE_U8;
+    /* These have routines of their own, so they get more than their share. */
+    if (form == FORM_NORM || is_exchange(form) || random_below(random, 2))
+        return RANDOM_OF(random, floats);
+    return (cordee_dtype)(CORDEE_F32 + random_below(random, CORDEE_U64));
+}
+
+struct spec spec_of(enum form form, size_t bytes, uint64_t seed)
+{
+    static const size_t widths[] = {1, 7, 64, 1000, 1023, 4096, 5120, 16384, 33001};
+    uint64_t random = seed;
+    struct spec spec = {.form = form, .type = draw_type(form, &random), .seed = seed};
+    size_t elements = (bytes + ref_size(spec.type) - 1) / ref_size(spec.type);
+
+    spec.reduction = (cordee_reduction)(CORDEE_SUM + random_below(&random, CORDEE_PRODUCT));
+    if (random_below(&random, 2))
+        spec.reduction = CORDEE_SUM;
+    spec.root = (int)random_below(&random, CORDEE_MAX_RANKS);
+    spec.in_place = random_below(&random, 2) && forms[form].in_place;
+    spec.skewed = random_below(&random, 2);
+    spec.special = random_below(&random, 4) == 0 && form != FORM_NORM;
+    spec.padded = random_below(&random, 3) == 0 && is_exchange(form);
+    spec.count = elements;
+    if (form == FORM_NORM || form == FORM_LOGITS) {
+        spec.count = cd_min(RANDOM_OF(&random, widths), cd_max(elements, 1));
+        spec.count = cd_max(spec.count, elements / CORDEE_MAX_ROWS + 1);
+        spec.rows = elements / spec.count;
+    } else if (is_exchange(form)) {
+        spec.rows = cd_min(bytes / 16, CORDEE_MAX_ROWS);
+        spec.count = spec.rows > 100 ? 3 : 127;
+    }
+    if (is_exchange(form))
+        spec.rows = cd_max(spec.rows, 1);
+    return spec;
+}
+
+struct spec_text spec_text(const struct spec *spec)
+{
+    struct spec_text text;
+
+    snprintf(text.text, sizeof(text.text),
+             "%s, %s %s, count %zu, rows %zu, root %d%s%s%s%s, seed %" PRIu64,
+             forms[spec->form].name, cd_name(&cd_dtypes, spec->type),
+             cd_name(&cd_reductions, spec->reduction), spec->count, spec->rows, spec->root,
+             spec->in_place ? ", in place" : "", spec->skewed ? ", skewed" : "",
+             spec->special ? ", special values" : "", spec->padded ? ", padded" : "", spec->seed);
+    return text;
+}
