@@ -45,6 +45,7 @@ static const struct flaw flaws[] = {
     SET(BARRIER, call.size, 0, "size"),
     SET(BARRIER, call.driver, 7, "driver"),
     SET(BARRIER, call.channel, 1, "channel"),
+    SET(BARRIER, call.reserved, 1, "reserved"),
     SET(BARRIER, call.timeout, UINT64_MAX, "timeout"),
     AIM(ALLREDUCE, call.gate, o.in, 1, "gate"),
     AIM(ALLREDUCE, call.done, o.in, 2, "done"),
@@ -68,6 +69,7 @@ static const struct flaw flaws[] = {
     SET(NORM, o.norm.size, 0, "size"),
     SET(NORM, o.norm.type, CORDEE_I32, "type"),
     SET(NORM, o.norm.rows, UINT64_C(1) << 62, "rows"),
+    SET(NORM, o.norm.width, UINT64_C(1) << 62, "width"),
     SET(NORM, o.norm.in, 0, "in"),
     SET(NORM, o.norm.residual, 0, "residual"),
     SET(NORM, o.norm.weight, 0, "weight"),
@@ -132,7 +134,7 @@ static const struct flaw flaws[] = {
     SET(MARKOV, o.partials.uncached_ids, 0, "uncached_ids"),
     SET(LOGITS, o.in, 0, "logits"),
     SET(LOGITS, o.type, CORDEE_F64, "type"),
-    SET(LOGITS, o.count, 100 * COUNT, "width"),
+    SET(LOGITS, o.count, SIZE_MAX, "row_stride"),
     SET(LOGITS, o.row_stride, COUNT - 1, "row_stride"),
 };
 

@@ -110,11 +110,9 @@ struct spec spec_of(enum form form, size_t bytes, uint64_t seed)
         spec.count = cd_max(spec.count, elements / CORDEE_MAX_ROWS + 1);
         spec.rows = elements / spec.count;
     } else if (is_exchange(form)) {
-        spec.rows = cd_min(bytes / 16, CORDEE_MAX_ROWS);
+        spec.rows = cd_min((bytes + 15) / 16, CORDEE_MAX_ROWS);
         spec.count = spec.rows > 100 ? 3 : 127;
     }
-    if (is_exchange(form))
-        spec.rows = cd_max(spec.rows, 1);
     return spec;
 }
 
