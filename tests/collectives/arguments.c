@@ -138,7 +138,7 @@ static const struct flaw flaws[] = {
     SET(LOGITS, o.row_stride, COUNT - 1, "row_stride"),
 };
 
-/* On a GPU, each of these is also aimed at memory that it cannot reach. */
+/* Pointers that, on a GPU, are set to host memory which it cannot reach. */
 static const struct flaw unreachable[] = {
     SET(ALLREDUCE, o.in, 0, "in"),
     SET(ALLREDUCE, o.out, 0, "out"),
@@ -196,7 +196,8 @@ static void check_flaw(struct batch *batch, const struct flaw *flaw)
     struct job *job = add_good(batch, flaw->form);
 
     batch_load(batch);
-    test_context("%s with %s", forms[flaw->form].name, flaw->text);
+    test_context("%s, %s with %s", mode_name(batch->team->ranks[0].mode), forms[flaw->form].name,
+                 flaw->text);
     for (int r = 0; r < RANKS; r++) {
         struct rank *rank = &batch->team->ranks[r];
         struct arguments arguments = {job_placed(job, r), rank->call};
@@ -219,19 +220,22 @@ static void check_flaw(struct batch *batch, const struct flaw *flaw)
     batch_clear(batch);
 }
 
-TEST_IN(ON_HOST | ON_RESIDENT | ON_STREAM, flaws_are_refused_by_name)
+TEST_IN(BOTH_BACKENDS, flaws_are_refused_by_name)
 {
     struct batch *batch = batch_open(mode, RANKS, NULL);
     void *pageable = test_alloc(KIB(64));
 
-    for (size_t i = 0; i < COUNT_OF(flaws); i++)
-        check_flaw(batch, &flaws[i]);
-    for (size_t i = 0; on_gpu(mode) && i < COUNT_OF(unreachable); i++) {
-        struct flaw flaw = unreachable[i];
+    for (enum mode driver = mode; driver <= MODE_STREAM; driver = next_driver(driver)) {
+        batch_use(batch, driver);
+        for (size_t i = 0; on_gpu(mode) && i < COUNT_OF(unreachable); i++) {
+            struct flaw flaw = unreachable[i];
 
-        flaw.value = (int64_t)(uintptr_t)pageable;
-        flaw.text = "pageable host memory";
-        check_flaw(batch, &flaw);
+            flaw.value = (int64_t)(uintptr_t)pageable;
+            flaw.text = "pageable host memory";
+            check_flaw(batch, &flaw);
+        }
+        for (size_t i = 0; i < COUNT_OF(flaws); i++)
+            check_flaw(batch, &flaws[i]);
     }
     batch_close(batch);
     free(pageable);
