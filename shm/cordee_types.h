@@ -105,6 +105,8 @@ typedef enum cordee_op {
     CORDEE_OP_MARGIN = 12,
     CORDEE_OP_MARKOV = 13,
     CORDEE_OP_LOGITS = 14,
+    CORDEE_OP_PUT = 15,
+    CORDEE_OP_WAIT_SIGNAL = 16,
 } cordee_op;
 
 /* The way back from a fault, mildest first. */

@@ -57,9 +57,11 @@ struct cd_header {
     uint32_t world_size;
     uint32_t channels;
     uint32_t backend;
-    uint32_t transport;
+    uint32_t wish;      /* the transport that the ranks asked for */
+    uint32_t transport; /* the one in use */
     uint32_t max_blocks;
-    uint32_t restarts;     /* of this group by its supervisor, before this region */
+    uint32_t restarts; /* of this group by its supervisor, before this region */
+    uint32_t reserved;
     uint64_t id;           /* random: tells this group from others of the same name */
     uint64_t created;      /* CLOCK_MONOTONIC, as every other time here */
     uint64_t created_wall; /* the same instant on CLOCK_REALTIME */
@@ -74,7 +76,7 @@ struct cd_header {
 enum cd_rank_state {
     CD_RANK_EMPTY,      /* set-up has not filled the slot yet */
     CD_RANK_ACTIVE,     /* calls can run */
-    CD_RANK_REGROUPING, /* in a reset, suspend, resume or replace */
+    CD_RANK_REGROUPING, /* making or wiping its scratch, with its peers */
     CD_RANK_SUSPENDED,
     CD_RANK_MUTED, /* a replacement that has not joined yet */
     CD_RANK_CLOSED,
@@ -97,7 +99,8 @@ struct cd_slot {
     uint32_t locked; /* the rank holds its lock on the region's file */
     uint32_t io_uring;
     uint32_t ready;
-    uint32_t poisoned;    /* 0, CORDEE_FAULT_POISONED or CORDEE_FAULT_DEVICE */
+    uint32_t poisoned;    /* 0; 1 while the reason is written, then the fault's kind */
+    uint64_t readied;     /* when it declared itself ready */
     uint64_t timeout;     /* as the caller set it; 0 for the default */
     int64_t clock_offset; /* add it to a time in this rank's logs to get CLOCK_MONOTONIC */
 
@@ -126,19 +129,25 @@ struct cd_wait {
     uint64_t op;
 };
 
+enum cd_misuse {
+    CD_MISUSE_OVERLAP,
+    CD_MISUSE_SUSPENDED,
+    CD_MISUSE_ARGUMENT
+};
+
 /* An executor's first failure in a generation. */
 struct cd_device_latch {
     uint32_t kind; /* a fault, or 0 if the call only gave way to the group's; published last */
     uint32_t op;
     uint32_t culprit;
-    uint32_t other; /* in a mismatch, a rank that disagrees with the culprit */
+    uint32_t other; /* a rank that disagrees with the culprit, or an enum cd_misuse */
     uint64_t sequence;
     struct cd_signature signatures[2]; /* the culprit's and the other's */
 };
 
 /* One call in the flight recorder. Times are on the executor's clock: see clock_offset. */
 struct cd_record {
-    uint64_t sequence; /* sends and receives carry that of the collective before them */
+    uint64_t sequence; /* a call that is not collective has that of the one before it */
     uint64_t begin;
     uint64_t end; /* 0 while it runs */
     uint64_t failed;
@@ -153,7 +162,8 @@ struct cd_log {
     uint64_t failed;
     uint64_t launches; /* ended calls that cd_port.launched counts */
     uint64_t bytes;    /* of input, in the calls that succeeded */
-    uint64_t reserved[2];
+    uint64_t trial;    /* when the last self-test call ended; such calls are not counted */
+    uint64_t reserved;
     struct cd_record records[CD_RECORDS];
 };
 

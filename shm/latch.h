@@ -15,7 +15,10 @@
 
 #define CD_OUTSIDER (-1) /* as a party: not a rank */
 
-enum cd_latch_state { CD_LATCH_WRITING = 1, CD_LATCH_WRITTEN = 2 };
+enum cd_latch_state {
+    CD_LATCH_WRITING = 1,
+    CD_LATCH_WRITTEN = 2
+};
 
 static inline uint64_t cd_fault_word(const struct cd_region *region)
 {
@@ -45,6 +48,15 @@ cordee_fault cd_fault_of(cordee_status kind, int culprit, uint32_t generation);
  * another came first, this one can still escalate the remedy. Fills in the pid, time and remedy.
  */
 void cd_latch_raise(const struct cd_region *region, int party, const cordee_fault *fault);
+
+/* Marks a rank unusable, with CORDEE_FAULT_POISONED or _DEVICE, and raises that. The first stays.
+ */
+void cd_latch_poison(const struct cd_region *region, int rank, cordee_status kind,
+                     const char *reason);
+
+/* Raises `rank`'s poison, if it has any, on behalf of `party`. */
+void cd_latch_raise_poison(const struct cd_region *region, int party, int rank,
+                           uint32_t generation);
 
 /* The elected fault, made safe to print and to index by. Its kind is CORDEE_OK if there is none. */
 cordee_fault cd_latch_read(const struct cd_region *region);

@@ -29,7 +29,10 @@ struct cd_lock {
     bool held;
 };
 
-/* Takes a rank's lock, which forked children drop. CORDEE_AGAIN if someone else has it. */
+/*
+ * Takes a rank's lock, which forked children drop. CORDEE_AGAIN if someone else has it. Where the
+ * system has no such locks it succeeds, and `held` stays false.
+ */
 cordee_status cd_lock_take(struct cd_lock *lock, const struct cd_region *region, int rank);
 void cd_lock_drop(struct cd_lock *lock);
 

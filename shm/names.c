@@ -30,7 +30,8 @@ const struct cd_names cd_dtypes = CD_NAMES(
 const struct cd_names cd_reductions = CD_NAMES(NULL, "sum", "avg", "min", "max", "product");
 const struct cd_names cd_ops = CD_NAMES(
     "none", "barrier", "allreduce", "allreduce-norm", "reduce", "reducescatter", "allgather",
-    "broadcast", "alltoall", "alltoallv", "sendrecv", "argmax", "margin", "markov", "logits");
+    "broadcast", "alltoall", "alltoallv", "sendrecv", "argmax", "margin", "markov", "logits",
+    "put", "wait-signal");
 const struct cd_names cd_remedies = CD_NAMES("none", "reset", "replace", "restart");
 const struct cd_names cd_causes = CD_NAMES("none", "absent", "stopped", "stuck", "step", "cycle");
 const struct cd_names cd_healths = CD_NAMES(

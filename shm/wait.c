@@ -1,0 +1,138 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#include "shm/wait.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <linux/futex.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "shm/clock.h"
+#include "shm/latch.h"
+
+#define SPIN CD_US(8)
+/* Longer than a futex takes to wake a thread, or two ranks would put each other to sleep in turn.
+ */
+#define YIELD CD_US(200)
+#define LONGEST_NAP CD_US(500)
+/* Bounds the sleep if whoever should ring the bell dies between its store and the ring. */
+#define LONGEST_SLEEP CORDEE_MS(100)
+
+void cd_futex_wait(uint32_t *word, uint32_t seen, uint64_t duration)
+{
+    struct timespec timeout = cd_timespec(duration);
+
+    syscall(SYS_futex, word, FUTEX_WAIT, seen, &timeout, NULL, 0);
+}
+
+void cd_futex_ring(uint32_t *word)
+{
+    int saved = errno;
+
+    cd_add(word, 1);
+    syscall(SYS_futex, word, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+    errno = saved;
+}
+
+bool cd_spin(struct cd_pace *pace)
+{
+    if (pace->waited < SPIN && ++pace->polls % 16) {
+        cd_pause();
+        return true;
+    }
+    uint64_t now = cd_now();
+    pace->waited += pace->last ? cd_min(now - pace->last, LONGEST_SLEEP) : 0;
+    pace->last = now;
+    if (pace->waited >= YIELD)
+        return false;
+    if (pace->waited >= SPIN)
+        sched_yield();
+    return true;
+}
+
+void cd_doze(struct cd_pace *pace)
+{
+    if (!cd_spin(pace))
+        cd_sleep(cd_min(pace->waited / 8, LONGEST_NAP));
+}
+
+static uint64_t last_of(uint64_t ranks)
+{
+    return cd_bit(63 - __builtin_clzll(ranks));
+}
+
+static cordee_status sleep_for(struct cd_waiter *waiter, struct cd_port *port, uint64_t awaited,
+                               cd_poll_fn *poll, void *context)
+{
+    const struct cd_region *region = waiter->region;
+
+    for (;;) {
+        uint32_t bell = cd_acquire(&port->bell);
+        uint64_t asked = waiter->any ? awaited : last_of(awaited);
+
+        /* Orders the rest of the wait record before the word that makes it count. */
+        cd_release(&port->wait.awaited, awaited);
+        cd_store(&port->asleep, asked);
+        /* Pairs with the fence in cd_wake(): the poll sees the peer's store, or the peer ours. */
+        cd_fence();
+        /* Read before the poll, so that all a closed rank ever sent is visible to it. */
+        uint64_t closed = cd_acquire(&region->header->alarm.closed);
+        uint64_t before = awaited;
+
+        awaited = poll(context);
+        if (!awaited)
+            return CORDEE_OK;
+        if (!waiter->deaf && cd_word_kind(cd_fault_word(region)) != CORDEE_OK)
+            return CORDEE_AGAIN;
+        if (awaited & closed || cd_load(&cd_slot(region, waiter->rank)->pulse.stop)) {
+            waiter->culprit = awaited & closed ? __builtin_ctzll(awaited & closed) : waiter->rank;
+            return CORDEE_FAULT_PEER_CLOSED;
+        }
+        if (awaited == before)
+            cd_futex_wait(&port->bell, bell, LONGEST_SLEEP);
+    }
+}
+
+cordee_status cd_wait_for(struct cd_waiter *waiter, cd_poll_fn *poll, void *context)
+{
+    struct cd_port *port = cd_port(waiter->region, waiter->rank, waiter->channel);
+    struct cd_pace pace = {0};
+    uint64_t awaited;
+
+    do {
+        awaited = poll(context);
+        if (!awaited)
+            return CORDEE_OK;
+    } while (cd_spin(&pace));
+
+    cd_store(&port->wait.progress, waiter->call.progress);
+    cd_store(&port->wait.sequence, waiter->call.sequence);
+    cd_store(&port->wait.timeout, waiter->call.timeout);
+    cd_store(&port->wait.op, waiter->call.op);
+    cordee_status status = sleep_for(waiter, port, awaited, poll, context);
+    cd_store(&port->asleep, 0);
+    cd_store(&port->wait.awaited, 0);
+    return status;
+}
+
+void cd_wake(const struct cd_region *region, int rank, int channel, uint64_t peers)
+{
+    /* Orders the caller's store before the loads of `asleep`. */
+    cd_fence();
+    CD_EACH_RANK(peer, peers) {
+        struct cd_port *port = cd_port(region, peer, channel);
+
+        if (cd_load(&port->asleep) & cd_bit(rank))
+            cd_futex_ring(&port->bell);
+    }
+}
+
+void cd_wake_everyone(const struct cd_region *region)
+{
+    cd_fence();
+    for (int rank = 0; rank < region->world_size; rank++)
+        for (int channel = 0; channel < region->channels; channel++)
+            if (cd_load(&cd_port(region, rank, channel)->asleep))
+                cd_futex_ring(&cd_port(region, rank, channel)->bell);
+}

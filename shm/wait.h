@@ -1,0 +1,49 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* The host wait. It never judges time: it says what it awaits, and a watchdog ends it. */
+#ifndef CORDEE_SHM_WAIT_H
+#define CORDEE_SHM_WAIT_H
+
+#include "shm/region.h"
+
+/* Sleeps while *word == seen, for at most `duration`. The word may be shared between processes. */
+void cd_futex_wait(uint32_t *word, uint32_t seen, uint64_t duration);
+
+/* Changes the word and wakes all who sleep on it. Async-signal-safe. */
+void cd_futex_ring(uint32_t *word);
+
+/* Paces a polling loop: spin, then yield, then sleep. Starts zeroed. */
+struct cd_pace {
+    uint32_t polls;
+    uint64_t last;
+    uint64_t waited; /* leaves out time in which this thread was frozen */
+};
+
+/* Spins or yields once. Returns false instead when it is time to sleep. */
+bool cd_spin(struct cd_pace *pace);
+
+/* As cd_spin(), then naps, for what cannot ring a bell: a GPU, or a caller's gate. */
+void cd_doze(struct cd_pace *pace);
+
+/* Gives the ranks still awaited, or 0 to end the wait. */
+typedef uint64_t cd_poll_fn(void *context);
+
+struct cd_waiter {
+    const struct cd_region *region;
+    int rank;
+    int channel;
+    bool deaf; /* to the fault word: under fail-stop, and in the self-test */
+    bool any;  /* any awaited rank's progress matters, not just the last one's */
+    struct cd_wait call;
+    int culprit; /* the rank that closed, if the wait ends with CORDEE_FAULT_PEER_CLOSED */
+};
+
+/* CORDEE_OK once `poll` gives 0; else CORDEE_FAULT_PEER_CLOSED, or CORDEE_AGAIN to give way. */
+cordee_status cd_wait_for(struct cd_waiter *waiter, cd_poll_fn *poll, void *context);
+
+/* Call after publishing something: wakes those of `peers` who sleep waiting for `rank`. */
+void cd_wake(const struct cd_region *region, int rank, int channel, uint64_t peers);
+
+/* Call after changing the alarm or a stop word. Async-signal-safe. */
+void cd_wake_everyone(const struct cd_region *region);
+
+#endif
