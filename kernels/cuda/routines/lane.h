@@ -1,0 +1,124 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * A channel's state in device memory, and the layout of its scratch. The host and the kernels share
+ * this file. A change to it needs a new CORDEE_DEVICE_PROTOCOL.
+ */
+#ifndef CORDEE_KERNELS_CUDA_LANE_H
+#define CORDEE_KERNELS_CUDA_LANE_H
+
+#include "../../rules/command.h"
+
+#define CD_MAX_BLOCKS 64
+#define CD_MAX_THREADS 512
+
+/* Packets carry 32 bits of the sequence number. Their areas are wiped this often, in calls. */
+#define CD_SCRUB_PERIOD (UINT64_C(1) << 30)
+
+/* How a kernel finds everything else. Graphs hold only its address, so it can change under them. */
+struct cd_wiring {
+    char *inboxes[CORDEE_MAX_GPU_RANKS]; /* each rank's scratch for this channel */
+    struct cd_port *port;
+    const struct cd_alarm *alarm;
+    const struct cd_pulse *pulse;
+    uint32_t rank;
+    uint32_t ranks;
+    uint32_t mode; /* enum cd_mode; the one field that kernels write */
+    uint32_t fail_stop;
+    uint32_t max_blocks;
+    uint32_t staged;
+    uint32_t bulk_bytes; /* per sender and buffer */
+    uint32_t reserved[3];
+};
+
+/* Each block has its own copy, so that none reads what another is about to advance. */
+struct __attribute__((aligned(16))) cd_cursor {
+    uint64_t sequence; /* of the last collective */
+    uint64_t calls;    /* so far, of any kind */
+};
+
+#define CD_PIPE_BLOCKS 8
+#define CD_PIPE_SLOTS 4
+#define CD_PIPE_BYTES (32 * 1024)
+
+#define CD_RELAY_SLOTS 4
+#define CD_OPERAND_BYTES (CORDEE_MAX_TRANSFERS * sizeof(struct cd_transfer))
+
+struct cd_lane {
+    struct cd_wiring wiring;
+    struct cd_cursor cursors[CD_MAX_BLOCKS];
+
+    /* From here to the log, each generation starts from zero. */
+    uint64_t claim CD_LINE;     /* which call holds the channel: see block.cuh */
+    uint64_t next_look CD_LINE; /* when a waiting thread may next read the region */
+    uint64_t heartbeat;         /* the watchdog's, as last read */
+    uint64_t heartbeat_seen;    /* when it was first read as that */
+    uint64_t slots[CD_PIPE_BLOCKS][2][CORDEE_MAX_GPU_RANKS] CD_LINE; /* received [0] and sent [1] */
+
+    struct cd_log log CD_LINE;
+
+    /* The resident kernel's: see resident.cuh. */
+    uint64_t relayed CD_LINE;
+    struct {
+        uint64_t tally CD_LINE;
+        uint64_t words[CD_RING_WORDS] CD_LINE;
+        uint64_t operands[CD_OPERAND_BYTES / 8];
+    } relay[CD_RELAY_SLOTS];
+};
+
+/* What one block tells its twin on another rank, in packets. */
+struct cd_mark {
+    uint64_t signature[8] CD_LINE;
+    uint64_t flag; /* rounds of bulk data that are complete */
+};
+
+/* What one block tells its twin about their pipes. */
+struct cd_pipe_mark {
+    uint64_t filled CD_LINE; /* slots of the pipe to the twin */
+    uint64_t emptied;        /* slots of the pipe from the twin */
+    struct cd_signature signatures[CD_PIPE_SLOTS] CD_LINE;
+};
+
+#define CD_PACKET_BYTES (512 * 1024)    /* per sender and parity, half of it data */
+#define CD_BULK_BYTES (8 * 1024 * 1024) /* per buffer, over all senders */
+
+/*
+ * One rank's scratch for one channel. Peers write it and the owner reads it. After this come
+ *
+ *     packets[parity][sender]
+ *     bulk[parity][parity of the round][sender, leaving out the owner]
+ *     pipes[sender][block][slot]
+ *
+ * where parity is the call's. No area is ever used for another's kind of data.
+ */
+struct cd_inbox {
+    struct cd_pipe_mark pipe_marks[CORDEE_MAX_GPU_RANKS][CD_PIPE_BLOCKS];
+    struct cd_mark marks[2][CORDEE_MAX_GPU_RANKS][CD_MAX_BLOCKS];
+};
+
+CD_RULE uint32_t cd_packets_at(uint32_t ranks, uint32_t parity, uint32_t sender)
+{
+    return (uint32_t)sizeof(struct cd_inbox) + (parity * ranks + sender) * CD_PACKET_BYTES;
+}
+
+CD_RULE uint32_t cd_bulk_at(uint32_t ranks, uint32_t buffer)
+{
+    return cd_packets_at(ranks, 2, 0) + (ranks > 1 ? buffer * CD_BULK_BYTES : 0);
+}
+
+CD_RULE uint32_t cd_pipe_at(uint32_t ranks, uint32_t sender, uint32_t block, uint32_t slot)
+{
+    return cd_bulk_at(ranks, 4) +
+           ((sender * CD_PIPE_BLOCKS + block) * CD_PIPE_SLOTS + slot) * CD_PIPE_BYTES;
+}
+
+CD_RULE uint32_t cd_inbox_bytes(uint32_t ranks)
+{
+    return cd_pipe_at(ranks, ranks, 0, 0);
+}
+
+static_assert(sizeof(struct cd_wiring) == 128, "half a warp loads it at once");
+static_assert(sizeof(struct cd_exchange) <= CD_OPERAND_BYTES &&
+                  CORDEE_MAX_GPU_RANKS * sizeof(struct cd_share) <= CD_OPERAND_BYTES,
+              "every operation's operands fit a relay slot");
+
+#endif

@@ -1,0 +1,145 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* The host backend's life cycle and scratch. */
+#include "kernels/host/host.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "shm/atomic.h"
+#include "shm/error.h"
+#include "shm/share.h"
+
+static struct cd_host *host_of(struct cd_backend *backend)
+{
+    return (struct cd_host *)backend;
+}
+
+static size_t outbox_bytes(const struct cd_region *region)
+{
+    return sizeof(struct cd_outbox) + (size_t)region->world_size * sizeof(struct cd_pipe);
+}
+
+static size_t scratch_bytes(const struct cd_region *region)
+{
+    return outbox_bytes(region) * (size_t)region->channels;
+}
+
+static cordee_status host_open(int device, struct cd_backend **backend)
+{
+    cd_sum_fn *sum;
+
+    (void)device;
+    CD_TRY(cd_choose_sum(&sum));
+    struct cd_host *host = aligned_alloc(_Alignof(struct cd_host), sizeof(*host));
+    if (!host)
+        return cd_fail(CORDEE_ERR_MEMORY, "out of memory for the host backend");
+    *host = (struct cd_host){.base.ops = &cd_host_backend, .sum = sum};
+    *backend = &host->base;
+    return CORDEE_OK;
+}
+
+static cordee_status host_bind(struct cd_backend *backend)
+{
+    for (int channel = 0; channel < backend->region->channels; channel++)
+        host_of(backend)->lanes[channel] = (struct cd_host_lane){
+            .host = host_of(backend),
+            .port = cd_port(backend->region, backend->rank, channel),
+            .channel = channel,
+            .mode = CD_MODE_MUTED,
+        };
+    backend->trial = malloc(CD_TRIAL_BYTES);
+    return backend->trial ? CORDEE_OK
+                          : cd_fail(CORDEE_ERR_MEMORY, "out of memory for the self-test");
+}
+
+/* Scratch is shared host memory under either transport. */
+static cordee_status host_make_scratch(struct cd_backend *backend, cordee_transport transport,
+                                       int *fd)
+{
+    (void)transport;
+    CD_TRY(cd_memfd_create("cordee-scratch", scratch_bytes(backend->region), fd));
+    backend->scratch_bytes = scratch_bytes(backend->region);
+    return CORDEE_OK;
+}
+
+static cordee_status host_map_scratch(struct cd_backend *backend, int owner, int fd)
+{
+    struct cd_host *host = host_of(backend);
+    void *memory;
+
+    CD_TRY(cd_memfd_map(fd, scratch_bytes(backend->region), &memory));
+    host->scratch[owner] = memory;
+    for (int channel = 0; channel < backend->region->channels; channel++)
+        host->lanes[channel].outboxes[owner] =
+            (void *)(host->scratch[owner] + (size_t)channel * outbox_bytes(backend->region));
+    return CORDEE_OK;
+}
+
+static void host_drop_scratch(struct cd_backend *backend)
+{
+    struct cd_host *host = host_of(backend);
+
+    for (int owner = 0; owner < CORDEE_MAX_RANKS; owner++) {
+        if (host->scratch[owner])
+            munmap(host->scratch[owner], scratch_bytes(backend->region));
+        host->scratch[owner] = NULL;
+    }
+    backend->scratch_bytes = 0;
+}
+
+static cordee_status host_arm(struct cd_backend *backend, const uint64_t *sequences)
+{
+    for (int channel = 0; channel < backend->region->channels; channel++) {
+        struct cd_host_lane *lane = &host_of(backend)->lanes[channel];
+        struct cd_outbox *outbox = lane->outboxes[backend->rank];
+
+        outbox->posts[0].stamp = outbox->posts[1].stamp = sequences[channel] << CD_ROUND_BITS;
+        for (int peer = 0; peer < backend->region->world_size; peer++)
+            outbox->pipes[peer].sent = outbox->pipes[peer].taken = 0;
+        cd_store(&lane->port->log.sequence, sequences[channel]);
+        lane->mode = CD_MODE_RUN;
+    }
+    return CORDEE_OK;
+}
+
+static cordee_status host_disarm(struct cd_backend *backend, enum cd_mode mode)
+{
+    for (int channel = 0; channel < backend->region->channels; channel++)
+        host_of(backend)->lanes[channel].mode = mode;
+    return CORDEE_OK;
+}
+
+static bool host_run(struct cd_backend *backend, int channel, const struct cd_work *work)
+{
+    bool good = cd_host_execute(&host_of(backend)->lanes[channel], &work->command, &work->operands);
+
+    if (work->command.done)
+        cd_release(work->command.done, work->command.done_value);
+    return good;
+}
+
+static bool host_close(struct cd_backend *backend)
+{
+    struct cd_host *host = host_of(backend);
+
+    cd_store(&host->closing, 1);
+    for (int channel = 0; channel < CORDEE_MAX_CHANNELS; channel++)
+        cd_host_stop_engine(&host->lanes[channel]);
+    host_drop_scratch(backend);
+    free(backend->trial);
+    free(host);
+    return true;
+}
+
+const struct cd_backend_ops cd_host_backend = {
+    .open = host_open,
+    .bind = host_bind,
+    .close = host_close,
+    .make_scratch = host_make_scratch,
+    .map_scratch = host_map_scratch,
+    .drop_scratch = host_drop_scratch,
+    .arm = host_arm,
+    .disarm = host_disarm,
+    .submit = cd_host_submit,
+    .run = host_run,
+};

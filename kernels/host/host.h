@@ -1,0 +1,113 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * The host backend. A rank writes into its own outbox and peers read from there, since one write
+ * serves every reader in a coherent cache.
+ */
+#ifndef CORDEE_KERNELS_HOST_HOST_H
+#define CORDEE_KERNELS_HOST_HOST_H
+
+#include "kernels/backend.h"
+#include "kernels/host/fold.h"
+#include "shm/thread.h"
+#include "shm/wait.h"
+
+/* Bytes in one round. A buffer, an input and an output of this size fit in a core's L2 cache. */
+#define CD_HOST_CHUNK ((size_t)128 * 1024)
+#define CD_HOST_PIPE_SLOTS 4
+#define CD_HOST_PIPE_BYTES ((size_t)32 * 1024)
+
+/* A rank's progress in one call, in the same cache line as its signature. */
+struct cd_post {
+    uint64_t stamp CD_LINE; /* sequence << CD_ROUND_BITS | rounds published */
+    struct cd_signature signature;
+    uint64_t sizes[CORDEE_MAX_RANKS]; /* in an uneven all-to-all, the bytes for each peer */
+};
+
+/* Sends to one peer, and the credits for receives from it. */
+struct cd_pipe {
+    uint64_t sent CD_LINE; /* slots filled */
+    struct cd_signature signatures[CD_HOST_PIPE_SLOTS];
+    uint64_t taken CD_LINE; /* slots emptied, of that peer's pipe to this rank */
+    char slots[CD_HOST_PIPE_SLOTS][CD_HOST_PIPE_BYTES] CD_LINE;
+};
+
+/* One rank's scratch for one channel. Only that rank writes it. */
+struct cd_outbox {
+    struct cd_post posts[2];                   /* by the parity of the call */
+    char buffers[2][2][CD_HOST_CHUNK] CD_LINE; /* by that, and the parity of the round */
+    struct cd_pipe pipes[];
+};
+
+struct cd_host_lane {
+    struct cd_host *host CD_LINE;
+    struct cd_port *port;
+    int channel;
+    enum cd_mode mode;
+    struct cd_outbox *outboxes[CORDEE_MAX_RANKS];
+
+    /* The thread that serves the ring, started at the first submit. */
+    struct cd_thread engine;
+    union cd_operands *operands; /* beside each ring slot */
+    uint32_t doorbell;
+    uint32_t sleeping;
+};
+
+struct cd_host {
+    struct cd_backend base;
+    cd_sum_fn *sum;
+    uint32_t closing;
+    char *scratch[CORDEE_MAX_RANKS];
+    struct cd_host_lane lanes[CORDEE_MAX_CHANNELS];
+};
+
+/* One call as it runs. */
+struct cd_host_call {
+    struct cd_host_lane *lane;
+    const struct cd_command *command;
+    const union cd_operands *operands;
+    int rank;
+    int ranks;
+    uint64_t peers; /* everyone else */
+    uint64_t sequence;
+    uint64_t round; /* rounds finished */
+    struct cd_waiter waiter;
+    struct cd_device_latch failure;
+};
+
+/* Routines return false once the call has failed, and leave the reason in call->failure. */
+typedef bool cd_host_routine(struct cd_host_call *call);
+cd_host_routine cd_host_barrier, cd_host_allreduce, cd_host_scatter_reduce, cd_host_norm,
+    cd_host_move, cd_host_exchange, cd_host_transfer, cd_host_put, cd_host_wait_signal;
+
+/* Runs a call from start to end on this thread. */
+bool cd_host_execute(struct cd_host_lane *lane, const struct cd_command *command,
+                     const union cd_operands *operands);
+
+/* The buffer to fill for the coming round, and what `rank` filled for the one just finished. */
+char *cd_host_outgoing(const struct cd_host_call *call);
+const char *cd_host_incoming(const struct cd_host_call *call, int rank);
+
+/* Publishes the outgoing buffer and waits for those of `peers`. A call's first round takes all. */
+bool cd_host_round(struct cd_host_call *call, uint64_t peers);
+
+/* The host wait, on behalf of a call. */
+bool cd_host_wait(struct cd_host_call *call, cd_poll_fn *poll, void *context);
+
+cordee_status cd_host_submit(struct cd_backend *backend, int channel, struct cd_work *work);
+void cd_host_stop_engine(struct cd_host_lane *lane);
+
+/* The part of a buffer that is meant for one peer. */
+static inline size_t cd_host_slice(int ranks)
+{
+    return CD_HOST_CHUNK / (size_t)ranks / 128 * 128;
+}
+
+/* memcpy() of a part of two buffers, which may be NULL if that part is empty. */
+static inline void cd_host_copy(void *to, size_t to_offset, const void *from, size_t from_offset,
+                                size_t bytes)
+{
+    if (bytes && (char *)to + to_offset != (const char *)from + from_offset)
+        memcpy((char *)to + to_offset, (const char *)from + from_offset, bytes);
+}
+
+#endif

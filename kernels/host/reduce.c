@@ -1,0 +1,104 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* All-reduce, reduce and reduce-scatter on the host. */
+#include "kernels/host/host.h"
+
+#include "shm/atomic.h"
+
+/* From this many bytes read in all, a second round costs less than everyone reading everything. */
+#define TWO_SHOT_BYTES ((size_t)48 * 1024)
+
+/* Folds `bytes` at `offset` of each peer's last buffer, and this rank's `own`, into `out`. */
+static void fold_round(const struct cd_host_call *call, const char *own, size_t offset,
+                       size_t bytes, char *out)
+{
+    struct cd_fold fold;
+
+    fold.signature = &call->command->signature;
+    fold.ranks = call->ranks;
+    fold.out = out;
+    fold.count = bytes / cd_type_size(fold.signature->type);
+    for (int rank = 0; rank < call->ranks; rank++)
+        fold.sources[rank] = rank == call->rank ? own : cd_host_incoming(call, rank) + offset;
+    cd_fold(&fold, call->lane->host->sum);
+}
+
+/* Bytes of input for each byte of output. */
+static size_t shrinkage(const struct cd_command *command)
+{
+    return cd_type_size(command->signature.type) / cd_type_size(command->signature.out_type);
+}
+
+static bool one_shot(struct cd_host_call *call, const char *in, char *out, size_t bytes)
+{
+    if (call->peers)
+        memcpy(cd_host_outgoing(call), in, bytes);
+    if (!cd_host_round(call, call->peers))
+        return false;
+    fold_round(call, in, 0, bytes, out);
+    return true;
+}
+
+static bool two_shot(struct cd_host_call *call, const char *in, char *out, size_t bytes)
+{
+    size_t share = cd_round_up(cd_ceil_div(bytes, (size_t)call->ranks), 256);
+    size_t mine = share * (size_t)call->rank, shrink = shrinkage(call->command);
+
+    CD_EACH_RANK(peer, call->peers) {
+        size_t start = share * (size_t)peer;
+
+        cd_host_copy(cd_host_outgoing(call), start, in, start, cd_window(bytes, start, share));
+    }
+    if (!cd_host_round(call, call->peers))
+        return false;
+    if (mine < bytes)
+        fold_round(call, in + mine, mine, cd_window(bytes, mine, share), cd_host_outgoing(call));
+    if (!cd_host_round(call, call->peers))
+        return false;
+    for (int rank = 0; rank < call->ranks; rank++) {
+        size_t start = share * (size_t)rank;
+
+        cd_host_copy(out, start / shrink, cd_host_incoming(call, rank), 0,
+                     cd_window(bytes, start, share) / shrink);
+    }
+    return true;
+}
+
+bool cd_host_allreduce(struct cd_host_call *call)
+{
+    const struct cd_command *command = call->command;
+
+    if (!command->bytes)
+        return cd_host_barrier(call);
+    for (size_t done = 0; done < command->bytes; done += CD_HOST_CHUNK) {
+        size_t bytes = cd_window(command->bytes, done, CD_HOST_CHUNK);
+        const char *in = (const char *)command->in + done;
+        char *out = (char *)command->out + done / shrinkage(command);
+        bool split = call->ranks > 2 && bytes * (size_t)call->ranks >= TWO_SHOT_BYTES;
+
+        if (!(split ? two_shot : one_shot)(call, in, out, bytes))
+            return false;
+    }
+    return true;
+}
+
+bool cd_host_scatter_reduce(struct cd_host_call *call)
+{
+    const struct cd_share *shares = call->operands->shares, *mine = &shares[call->rank];
+    /* Only the root has a share in a reduce, so it can have the whole buffer. */
+    bool rooted = call->command->signature.op == CORDEE_OP_REDUCE;
+    size_t slice = rooted ? CD_HOST_CHUNK : cd_host_slice(call->ranks), pitch = rooted ? 0 : slice;
+    size_t done = 0;
+
+    do {
+        CD_EACH_RANK(peer, call->peers)
+            cd_host_copy(cd_host_outgoing(call), pitch * (size_t)peer, shares[peer].send, done,
+                         cd_window(shares[peer].send_bytes, done, slice));
+        if (!cd_host_round(call, call->peers))
+            return false;
+        if (done < mine->send_bytes)
+            fold_round(call, (const char *)mine->send + done, pitch * (size_t)call->rank,
+                       cd_window(mine->send_bytes, done, slice), (char *)call->command->out + done);
+        done += slice;
+    } while (done < call->command->longest);
+    return true;
+}

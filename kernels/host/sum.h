@@ -1,0 +1,81 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * The vector sum, compiled once per instruction set. The including file first defines SUM (its
+ * name), LANES, TARGET, and WIDEN_F16 and NARROW_F16 on the vector types below.
+ */
+#include "kernels/host/fold.h"
+
+typedef float floats __attribute__((vector_size(4 * LANES)));
+typedef uint32_t words __attribute__((vector_size(4 * LANES)));
+typedef uint16_t halves __attribute__((vector_size(2 * LANES)));
+
+/* Vectors in flight, to hide the latency of lines that another core owns. */
+#define DEPTH 4
+
+TARGET CD_RULE floats load(unsigned type, const char *array, size_t first)
+{
+    floats wide;
+    halves narrow;
+
+    if (type == CORDEE_F32) {
+        memcpy(&wide, array + 4 * first, sizeof(wide));
+        return wide;
+    }
+    memcpy(&narrow, array + 2 * first, sizeof(narrow));
+    return type == CORDEE_F16 ? WIDEN_F16(narrow)
+                              : (floats)(__builtin_convertvector(narrow, words) << 16);
+}
+
+/* cd_to_bf16(), on a vector. */
+TARGET CD_RULE halves narrow_bf16(floats value)
+{
+    words bits = (words)value, nan = (words)((bits & ~CD_F32_SIGN) > CD_F32_INF);
+    words rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+
+    return __builtin_convertvector((rounded & ~nan) | (nan & 0x7fff), halves);
+}
+
+TARGET CD_RULE void store(unsigned type, char *array, size_t first, floats value)
+{
+    if (type == CORDEE_F32) {
+        memcpy(array + 4 * first, &value, sizeof(value));
+    } else {
+        halves narrow = type == CORDEE_F16 ? NARROW_F16(value) : narrow_bf16(value);
+
+        memcpy(array + 2 * first, &narrow, sizeof(narrow));
+    }
+}
+
+TARGET CD_RULE size_t sum_as(const struct cd_fold *fold, unsigned type, unsigned out_type)
+{
+    size_t first = 0, count = fold->count;
+
+    for (; first + (size_t)DEPTH * LANES <= count; first += (size_t)DEPTH * LANES) {
+        floats totals[DEPTH];
+
+        for (size_t i = 0; i < DEPTH; i++)
+            totals[i] = load(type, fold->sources[0], first + i * LANES);
+        for (int rank = 1; rank < fold->ranks; rank++)
+            for (size_t i = 0; i < DEPTH; i++)
+                totals[i] += load(type, fold->sources[rank], first + i * LANES);
+        for (size_t i = 0; i < DEPTH; i++)
+            store(out_type, fold->out, first + i * LANES, totals[i]);
+    }
+    return first;
+}
+
+TARGET size_t SUM(const struct cd_fold *fold)
+{
+    bool from_f32 = fold->signature->type == CORDEE_F32;
+
+    switch (fold->signature->out_type) {
+    case CORDEE_F16:
+        return from_f32 ? sum_as(fold, CORDEE_F32, CORDEE_F16)
+                        : sum_as(fold, CORDEE_F16, CORDEE_F16);
+    case CORDEE_BF16:
+        return from_f32 ? sum_as(fold, CORDEE_F32, CORDEE_BF16)
+                        : sum_as(fold, CORDEE_BF16, CORDEE_BF16);
+    default:
+        return sum_as(fold, CORDEE_F32, CORDEE_F32);
+    }
+}

@@ -1,0 +1,266 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * The arithmetic of every reduction, for both backends. Headers in this folder compile as C and as
+ * CUDA C++, and are installed, so they include by relative path.
+ *
+ * On a GPU each operation is spelt in PTX, out of reach of a caller's --use_fast_math.
+ */
+#ifndef CORDEE_KERNELS_RULES_ARITH_H
+#define CORDEE_KERNELS_RULES_ARITH_H
+
+#include <math.h>
+#include <stdbool.h>
+#include <string.h>
+
+#include "../../shm/cordee_types.h"
+
+#ifdef __CUDACC__
+#define CD_RULE static __host__ __device__ __forceinline__
+#else
+#define CD_RULE static inline __attribute__((always_inline))
+#endif
+
+#define CD_F32_INF 0x7f800000u
+#define CD_F32_SIGN 0x80000000u
+
+CD_RULE unsigned cd_type_size(unsigned type)
+{
+    switch (type) {
+    case CORDEE_I8:
+    case CORDEE_U8:
+        return 1;
+    case CORDEE_F16:
+    case CORDEE_BF16:
+        return 2;
+    case CORDEE_F32:
+    case CORDEE_I32:
+    case CORDEE_U32:
+        return 4;
+    default:
+        return 8;
+    }
+}
+
+/* The types that are combined in fp32. */
+CD_RULE bool cd_is_fp32(unsigned type)
+{
+    return type == CORDEE_F32 || type == CORDEE_F16 || type == CORDEE_BF16;
+}
+
+#define CD_BIT_CAST(name, to_type, from_type)                                                      \
+    CD_RULE to_type name(from_type from)                                                           \
+    {                                                                                              \
+        to_type to;                                                                                \
+        memcpy(&to, &from, sizeof(to));                                                            \
+        return to;                                                                                 \
+    }
+CD_BIT_CAST(cd_float, float, uint32_t)
+CD_BIT_CAST(cd_float_bits, uint32_t, float)
+CD_BIT_CAST(cd_double, double, uint64_t)
+CD_BIT_CAST(cd_double_bits, uint64_t, double)
+
+#ifdef __CUDA_ARCH__
+#define CD_OPERATION(name, symbol, ptx)                                                            \
+    CD_RULE float name(float a, float b)                                                           \
+    {                                                                                              \
+        asm(ptx " %0, %0, %1;" : "+f"(a) : "f"(b));                                                \
+        return a;                                                                                  \
+    }
+#else
+#define CD_OPERATION(name, symbol, ptx)                                                            \
+    CD_RULE float name(float a, float b)                                                           \
+    {                                                                                              \
+        return a symbol b;                                                                         \
+    }
+#endif
+CD_OPERATION(cd_fadd, +, "add.rn.f32")
+CD_OPERATION(cd_fsub, -, "sub.rn.f32")
+CD_OPERATION(cd_fmul, *, "mul.rn.f32")
+CD_OPERATION(cd_fdiv, /, "div.rn.f32")
+
+CD_RULE float cd_fsqrt(float a)
+{
+#ifdef __CUDA_ARCH__
+    asm("sqrt.rn.f32 %0, %0;" : "+f"(a));
+    return a;
+#else
+    return sqrtf(a);
+#endif
+}
+
+CD_RULE float cd_from_f16(uint16_t half)
+{
+#ifdef __CUDA_ARCH__
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(half));
+    return value;
+#else
+    uint32_t magnitude = half & 0x7fffu, bits = (magnitude << 13) + (112u << 23);
+
+    if (magnitude >= 0x7c00)
+        bits |= CD_F32_INF;
+    else if (magnitude < 0x400)
+        bits = cd_float_bits((float)magnitude * 0x1p-24f);
+    return cd_float(bits | (uint32_t)(half & 0x8000) << 16);
+#endif
+}
+
+CD_RULE uint16_t cd_to_f16(float value)
+{
+#ifdef __CUDA_ARCH__
+    uint16_t half;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"(value));
+    return half;
+#else
+    uint32_t bits = cd_float_bits(value), magnitude = bits & ~CD_F32_SIGN, half;
+
+    if (magnitude >= 143u << 23)
+        half = magnitude > CD_F32_INF ? 0x7e00 : 0x7c00;
+    else if (magnitude < 113u << 23) /* subnormal: a float near 0.5 has just its last place */
+        half = cd_float_bits(cd_float(magnitude) + 0.5f) - cd_float_bits(0.5f);
+    else
+        half = (magnitude - (112u << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13;
+    return (uint16_t)(half | (bits >> 16 & 0x8000));
+#endif
+}
+
+CD_RULE uint16_t cd_to_bf16(float value)
+{
+#ifdef __CUDA_ARCH__
+    uint16_t half;
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(half) : "f"(value));
+    return half;
+#else
+    uint32_t bits = cd_float_bits(value);
+
+    if ((bits & ~CD_F32_SIGN) > CD_F32_INF)
+        return 0x7fff;
+    return (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+#endif
+}
+
+/* An element of an fp32 type, given in the low bits. */
+CD_RULE float cd_widen(unsigned type, uint32_t bits)
+{
+    if (type == CORDEE_F16)
+        return cd_from_f16((uint16_t)bits);
+    return cd_float(type == CORDEE_BF16 ? bits << 16 : bits);
+}
+
+CD_RULE uint32_t cd_narrow(unsigned type, float value)
+{
+    if (type == CORDEE_F16)
+        return cd_to_f16(value);
+    return type == CORDEE_BF16 ? cd_to_bf16(value) : cd_float_bits(value);
+}
+
+/*
+ * Any reduction is cd_begin() on each element, cd_combine() in rank order, then cd_finish(). The
+ * accumulator holds an fp32, an fp64 or an integer extended to 64 bits.
+ */
+CD_RULE uint64_t cd_begin(unsigned type, uint64_t bits)
+{
+    switch (type) {
+    case CORDEE_I8:
+        return (uint64_t)(int64_t)(int8_t)bits;
+    case CORDEE_U8:
+        return (uint8_t)bits;
+    case CORDEE_I32:
+        return (uint64_t)(int64_t)(int32_t)bits;
+    case CORDEE_U32:
+        return (uint32_t)bits;
+    default:
+        return cd_is_fp32(type) ? cd_float_bits(cd_widen(type, (uint32_t)bits)) : bits;
+    }
+}
+
+CD_RULE bool cd_is_signed(unsigned type)
+{
+    return type == CORDEE_I8 || type == CORDEE_I32 || type == CORDEE_I64;
+}
+
+/* Min or max of two floats, by their bits, so that no floating-point mode has a say. */
+CD_RULE uint64_t cd_extreme(bool max, uint64_t a, uint64_t b, uint64_t sign, uint64_t infinity)
+{
+    uint64_t size_a = a & (sign - 1), size_b = b & (sign - 1);
+
+    if (size_a > infinity || size_b > infinity)
+        return size_a > infinity ? a : b;
+    bool below = (a ^ b) & sign ? (a & sign) != 0 : (size_a < size_b) != ((a & sign) != 0);
+    return below == max ? b : a;
+}
+
+CD_RULE uint64_t cd_combine(unsigned type, unsigned reduction, uint64_t a, uint64_t b)
+{
+    bool max = reduction == CORDEE_MAX, extreme = max || reduction == CORDEE_MIN;
+    bool product = reduction == CORDEE_PRODUCT;
+
+    if (cd_is_fp32(type)) {
+        float x = cd_float((uint32_t)a), y = cd_float((uint32_t)b);
+
+        return extreme ? cd_extreme(max, a, b, CD_F32_SIGN, CD_F32_INF)
+                       : cd_float_bits(product ? cd_fmul(x, y) : cd_fadd(x, y));
+    }
+    if (type == CORDEE_F64) {
+        double x = cd_double(a), y = cd_double(b);
+
+        return extreme ? cd_extreme(max, a, b, UINT64_C(1) << 63, UINT64_C(0x7ff) << 52)
+                       : cd_double_bits(product ? x * y : x + y);
+    }
+    if (extreme)
+        return (cd_is_signed(type) ? (int64_t)a < (int64_t)b : a < b) == max ? b : a;
+    return product ? a * b : a + b;
+}
+
+/* The result's bits. Those above an element's are not defined. */
+CD_RULE uint64_t cd_finish(unsigned type, unsigned out_type, unsigned reduction, uint64_t total,
+                           int ranks)
+{
+    bool average = reduction == CORDEE_AVG;
+
+    if (cd_is_fp32(type)) {
+        float value = cd_float((uint32_t)total);
+
+        return cd_narrow(out_type, average ? cd_fdiv(value, (float)ranks) : value);
+    }
+    if (!average)
+        return total;
+    if (type == CORDEE_F64)
+        return cd_double_bits(cd_double(total) / ranks);
+    total = cd_begin(type, total); /* the sum wraps before it is divided */
+    return cd_is_signed(type) ? (uint64_t)((int64_t)total / ranks) : total / (unsigned)ranks;
+}
+
+/* One element of `size` bytes, in the low bits. */
+CD_RULE uint64_t cd_load_element(const void *array, size_t index, unsigned size)
+{
+    switch (size) {
+    case 1:
+        return ((const uint8_t *)array)[index];
+    case 2:
+        return ((const uint16_t *)array)[index];
+    case 4:
+        return ((const uint32_t *)array)[index];
+    default:
+        return ((const uint64_t *)array)[index];
+    }
+}
+
+CD_RULE void cd_store_element(void *array, size_t index, unsigned size, uint64_t bits)
+{
+    switch (size) {
+    case 1:
+        ((uint8_t *)array)[index] = (uint8_t)bits;
+        break;
+    case 2:
+        ((uint16_t *)array)[index] = (uint16_t)bits;
+        break;
+    case 4:
+        ((uint32_t *)array)[index] = (uint32_t)bits;
+        break;
+    default:
+        ((uint64_t *)array)[index] = bits;
+    }
+}
+
+#endif

@@ -1,0 +1,172 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* A validated call, as every backend and driver receives it. */
+#ifndef CORDEE_KERNELS_RULES_COMMAND_H
+#define CORDEE_KERNELS_RULES_COMMAND_H
+
+#include "signature.h"
+#include "tokens.h"
+
+/* The most that one buffer may hold. It keeps a call's rounds within CD_ROUND_BITS. */
+#define CD_MAX_BYTES (UINT64_C(1) << 38)
+#define CD_ROUND_BITS 28
+
+enum cd_command_flags {
+    CD_DOOMED = 1,   /* the group is faulted already: only zero the outputs */
+    CD_TRIAL = 2,    /* the self-test, which runs while an old fault may still be latched */
+    CD_LAUNCHED = 4, /* counted in cd_port.launched */
+};
+
+/* How a channel's executor treats calls. */
+enum cd_mode {
+    CD_MODE_RUN,
+    CD_MODE_FAILED,    /* until the next generation: send nothing, zero the outputs */
+    CD_MODE_MUTED,     /* zero the outputs and succeed */
+    CD_MODE_SUSPENDED, /* a call is a misuse */
+    CD_MODE_GONE,      /* as failed, but the group is destroyed and its region unmapped */
+};
+
+struct cd_command {
+    struct cd_signature signature;
+    const void *in;
+    void *out;
+    uint64_t bytes;     /* of input */
+    uint64_t out_bytes; /* what a failure zeroes at `out` */
+    const uint32_t *gate;
+    uint32_t *done;
+    uint32_t gate_value;
+    uint32_t done_value;
+    uint64_t timeout;
+    uint16_t flags;
+    uint16_t operand_bytes; /* how much of cd_operands is in use */
+    uint16_t transfers;
+
+    /* The CUDA backend's plan. */
+    uint16_t id; /* tells this call's blocks from another's */
+    uint8_t algorithm;
+    uint8_t parts; /* blocks per row */
+    uint16_t threads;
+    uint32_t slice;   /* bytes of scratch per block and peer */
+    uint64_t piece;   /* bytes of a message per block */
+    uint64_t longest; /* bytes in the longest share of any rank; 0 if only pairs know */
+};
+
+/* What passes between this rank and one peer. Reductions use only `send`: that peer's share. */
+struct cd_share {
+    const void *send;
+    uint64_t send_bytes;
+    void *receive;
+    uint64_t receive_bytes;
+};
+
+struct cd_transfer {
+    void *buffer;
+    uint64_t bytes;
+    uint16_t rejected; /* batches refused that named this directed pair */
+    uint8_t peer;
+    uint8_t sending;
+    uint8_t after; /* 1 + the transfer before it on the same directed pair, or 0 */
+};
+
+/*
+ * A put, or a wait for one. Signals count: each side keeps its own tally, so a replayed graph needs
+ * no new value, and nobody does a read-modify-write on another's memory. Both words start as 0.
+ */
+struct cd_signal {
+    uint64_t *word;  /* in the waiter's memory: the puts so far. Only that one peer writes it. */
+    uint64_t *tally; /* in this rank's memory: the puts, or the waits, that it has made */
+    void *target;    /* where a put first copies cd_command.bytes of cd_command.in */
+    uint32_t peer;
+};
+
+/* A tally's next value. Each generation counts afresh, from above all that came before. */
+CD_RULE uint64_t cd_next_tally(uint64_t tally, uint32_t generation)
+{
+    uint64_t floor = (uint64_t)generation << 44;
+
+    return ((int64_t)(tally - floor) > 0 ? tally : floor) + 1;
+}
+
+union cd_operands {
+    struct cd_signal signal;
+    struct cd_share shares[CORDEE_MAX_RANKS];
+    struct cd_transfer transfers[CORDEE_MAX_TRANSFERS];
+    struct cd_exchange exchange;
+    cordee_norm norm;
+};
+
+struct cd_work {
+    struct cd_command command;
+    union cd_operands operands;
+};
+
+static_assert(sizeof(struct cd_command) == CD_RING_WORDS * 4, "a command fills a ring slot");
+
+/* The others involve only some ranks, and take no sequence number. */
+CD_RULE bool cd_is_collective(unsigned op)
+{
+    return op != CORDEE_OP_SENDRECV && op != CORDEE_OP_PUT && op != CORDEE_OP_WAIT_SIGNAL;
+}
+
+CD_RULE bool cd_is_exchange(unsigned op)
+{
+    return op >= CORDEE_OP_ARGMAX && op <= CORDEE_OP_LOGITS;
+}
+
+CD_RULE uint64_t cd_least(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+/* How much of `total` lies in the window of `size` that starts at `offset`. */
+CD_RULE uint64_t cd_window(uint64_t total, uint64_t offset, uint64_t size)
+{
+    return total > offset ? cd_least(total - offset, size) : 0;
+}
+
+CD_RULE uint64_t cd_ceil_div(uint64_t a, uint64_t b)
+{
+    return (a + b - 1) / b;
+}
+
+CD_RULE uint64_t cd_round_up(uint64_t a, uint64_t multiple)
+{
+    return cd_ceil_div(a, multiple) * multiple;
+}
+
+/* What a sender and a receiver must agree on. */
+CD_RULE struct cd_signature cd_transfer_signature(const struct cd_command *command,
+                                                  const struct cd_transfer *transfer)
+{
+    struct cd_signature signature;
+
+    memset(&signature, 0, sizeof(signature));
+    signature.op = CORDEE_OP_SENDRECV;
+    signature.rejected = transfer->rejected;
+    signature.count = transfer->bytes;
+    signature.tag = command->signature.tag;
+    return signature;
+}
+
+CD_RULE void cd_sign_reduction(struct cd_command *command, const void *in, void *out, size_t count,
+                               unsigned type, unsigned out_type, unsigned reduction)
+{
+    command->signature.type = (uint8_t)type;
+    command->signature.out_type = (uint8_t)out_type;
+    command->signature.reduction = (uint8_t)reduction;
+    command->signature.count = count;
+    command->in = in;
+    command->out = out;
+    command->bytes = count * cd_type_size(type);
+    command->out_bytes = count * cd_type_size(out_type);
+}
+
+CD_RULE void cd_sign_exchange(struct cd_command *command, const struct cd_exchange *x)
+{
+    command->signature.count = x->tokens.rows;
+    command->signature.params =
+        cd_mix(cd_mix(0, (uint64_t)x->tokens.vocab), (uint64_t)x->tokens.column);
+    command->bytes = x->tokens.rows * sizeof(struct cd_offer);
+    command->operand_bytes = sizeof(*x);
+}
+
+#endif

@@ -1,0 +1,60 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * Residual add and RMSNorm, one 8-byte word of a row at a time.
+ *
+ * The sum of squares has a fixed tree, so that it depends on neither the grid nor the batch. A row
+ * is cut into chunks of 32 words. Each word sums its squares in order; a chunk folds its 32 sums in
+ * halves; lane l adds up chunks l, l + 32, ... in order; and the 32 lanes fold in halves again.
+ */
+#ifndef CORDEE_KERNELS_RULES_NORM_H
+#define CORDEE_KERNELS_RULES_NORM_H
+
+#include "arith.h"
+
+#define CD_NORM_CHUNK 256 /* bytes */
+#define CD_NORM_MAX_CHUNKS 1024
+
+CD_RULE float cd_word_element(unsigned type, uint64_t word, unsigned i)
+{
+    return cd_widen(type, (uint32_t)(word >> i * 8 * cd_type_size(type)));
+}
+
+CD_RULE uint64_t cd_element_word(unsigned type, float value, unsigned i)
+{
+    return (uint64_t)cd_narrow(type, value) << i * 8 * cd_type_size(type);
+}
+
+/* r = round(sum + residual). Adds its squares to *squares. Past a row's end, both words are 0. */
+CD_RULE uint64_t cd_add_residual(unsigned type, uint64_t sum, uint64_t residual, float *squares)
+{
+    uint64_t r = 0;
+
+    for (unsigned i = 0; i < 8 / cd_type_size(type); i++) {
+        float exact = cd_fadd(cd_word_element(type, sum, i), cd_word_element(type, residual, i));
+
+        r |= cd_element_word(type, exact, i);
+        float rounded = cd_word_element(type, r, i);
+        *squares = cd_fadd(*squares, cd_fmul(rounded, rounded));
+    }
+    return r;
+}
+
+/* A rounded root and quotient, where rsqrt would differ between processors. */
+CD_RULE float cd_norm_scale(const cordee_norm *norm, float squares)
+{
+    return cd_fdiv(1.0f, cd_fsqrt(cd_fadd(cd_fdiv(squares, (float)norm->width), norm->epsilon)));
+}
+
+CD_RULE uint64_t cd_scale_word(unsigned type, uint64_t r, uint64_t weight, float scale, float bias)
+{
+    uint64_t y = 0;
+
+    for (unsigned i = 0; i < 8 / cd_type_size(type); i++)
+        y |= cd_element_word(type,
+                             cd_fmul(cd_fmul(cd_word_element(type, r, i), scale),
+                                     cd_fadd(cd_word_element(type, weight, i), bias)),
+                             i);
+    return y;
+}
+
+#endif
