@@ -1,0 +1,34 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* One rank's settings, checked, with the environment and the defaults applied. */
+#ifndef CORDEE_SERVICE_CONFIG_H
+#define CORDEE_SERVICE_CONFIG_H
+
+#include <limits.h>
+#include <stdbool.h>
+
+#include "shm/cordee_types.h"
+
+struct cd_config {
+    char name[CORDEE_MAX_NAME + 1];
+    char runtime_dir[PATH_MAX];
+    int rank;
+    int world_size;
+    cordee_backend backend;
+    int device;
+    uint32_t channels;
+    uint32_t max_blocks; /* 0 for no wish */
+    cordee_transport transport;
+    uint64_t timeout; /* 0 for the default */
+    uint64_t setup_timeout;
+    uint32_t restarts;
+    bool replacement;
+
+    int fail_stop_exit; /* 0 unless the policy is fail-stop */
+    bool log;
+    bool log_to_stderr; /* even where there is a journal */
+    bool notify_systemd;
+    void (*on_fault)(const cordee_fault *fault, void *context);
+    void *on_fault_context;
+};
+
+#endif

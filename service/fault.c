@@ -1,0 +1,77 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* From what this rank's executors have latched to the group's fault. */
+#include "service/group.h"
+
+#include "service/sentence.h"
+#include "shm/error.h"
+#include "shm/latch.h"
+
+void cd_raise_own(struct cordee_group *group, cordee_status kind, const char *reason)
+{
+    const struct cd_region *region = &group->region;
+    cordee_fault fault =
+        cd_fault_of(kind, group->config.rank, cd_word_generation(cd_fault_word(region)));
+
+    cd_copy_text(fault.reason, sizeof(fault.reason), reason);
+    cd_latch_raise(region, group->config.rank, &fault);
+}
+
+static void promote(struct cordee_group *group, int channel, uint32_t generation)
+{
+    const struct cd_device_latch *latch =
+        &cd_port(&group->region, group->config.rank, channel)->latch;
+    int culprit = (int)(latch->culprit % (uint32_t)group->region.world_size);
+    cordee_fault fault = cd_fault_of((cordee_status)latch->kind, culprit, generation);
+
+    fault.channel = channel;
+    fault.op = (cordee_op)latch->op;
+    fault.sequence = latch->sequence;
+    /* An executor times out by itself only at its backstop. */
+    fault.cause = fault.kind == CORDEE_FAULT_TIMEOUT ? CORDEE_CAUSE_STOPPED : CORDEE_CAUSE_NONE;
+    cd_explain_latch(latch, fault.reason, sizeof(fault.reason));
+    if (CORDEE_IS_FAULT(fault.kind))
+        cd_latch_raise(&group->region, group->config.rank, &fault);
+}
+
+cordee_status cd_poll(struct cordee_group *group)
+{
+    const struct cd_region *region = &group->region;
+    uint64_t word = cd_fault_word(region);
+    uint32_t generation = cd_word_generation(word);
+    cordee_status found = CORDEE_OK;
+
+    if (cd_word_kind(word) != CORDEE_OK)
+        return cd_word_kind(word);
+    for (int channel = 0; channel < region->channels; channel++) {
+        uint32_t kind = cd_acquire(&cd_port(region, group->config.rank, channel)->latch.kind);
+
+        if (kind && cd_acquire(&group->slot->state) != CD_RANK_REGROUPING) {
+            promote(group, channel, generation);
+            found = (cordee_status)kind;
+        }
+    }
+    if (cd_load(&group->stranded) && cd_acquire(&group->slot->state) == CD_RANK_ACTIVE) {
+        found = CORDEE_FAULT_CANCELLED;
+        cd_raise_own(group, found, "it did not finish regrouping");
+    }
+    if (found == CORDEE_OK)
+        return CORDEE_OK;
+    /* The election is still open if another thread is writing this rank's latch. */
+    word = cd_fault_word(region);
+    return cd_word_kind(word) != CORDEE_OK ? cd_word_kind(word) : found;
+}
+
+cordee_status cd_check(struct cordee_group *group)
+{
+    cordee_status kind = cd_poll(group), poison = (cordee_status)cd_acquire(&group->slot->poisoned);
+
+    if (CORDEE_IS_FAULT(poison))
+        return cd_fail(poison, "rank %d is poisoned (%s); restart the worker", group->config.rank,
+                       group->slot->poison_reason);
+    if (kind == CORDEE_OK || cd_load(&group->slot->state) == CD_RANK_MUTED)
+        return CORDEE_OK;
+    cordee_fault fault = cd_latch_read(&group->region);
+    if (fault.kind == CORDEE_OK)
+        fault = cd_fault_of(kind, group->config.rank, fault.generation);
+    return cd_fail_fault(&fault);
+}

@@ -1,0 +1,82 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* One rank's membership of a group, and what can be done with it. */
+#ifndef CORDEE_SERVICE_GROUP_H
+#define CORDEE_SERVICE_GROUP_H
+
+#include "kernels/backend.h"
+#include "service/config.h"
+#include "service/meeting.h"
+#include "shm/life.h"
+
+enum cd_holder {
+    CD_HELD_BY_NOBODY,
+    CD_HELD_BY_CALL,
+    CD_HELD_BY_REGROUP
+};
+
+struct cd_channel {
+    uint32_t holder CD_LINE;
+    uint16_t rejected;
+    uint16_t pair_rejected[2][CORDEE_MAX_RANKS]; /* by direction (1 is sending) and peer */
+    uint64_t expired;                            /* the last command of the generation before */
+};
+
+struct cordee_group {
+    struct cd_channel channels[CORDEE_MAX_CHANNELS];
+    struct cd_backend *backend;
+    struct cd_region region;
+    struct cd_slot *slot; /* NULL until this rank has taken its place */
+    unsigned forks;
+    /* Peers may have begun a new generation that this rank did not. It keeps the group faulted. */
+    uint32_t stranded;
+
+    struct cd_lock lock;
+    struct cd_watchdog *watchdog;
+    struct cd_notifier *notifier;
+    struct cd_xid_watch *xid_watch;
+    struct cd_heap *heap; /* its symmetric handles; NULL until the first rendezvous */
+    char fallback[CORDEE_MAX_REASON + 1];
+    struct cd_config config;
+};
+
+/* setup.c */
+cordee_status cd_group_create(const struct cd_config *config, struct cordee_group **group);
+
+/* close.c. cd_group_free() takes a half-built group, and tells no peer. */
+void cd_group_destroy(struct cordee_group *group);
+void cd_group_free(struct cordee_group *group);
+
+/* connect.c. Collective: makes, maps and tests scratch, falling back to staging if allowed. */
+cordee_status cd_connect(struct cordee_group *group, struct cd_meeting *meeting,
+                         const uint64_t *sequences);
+
+/* Collective: starts every channel afresh after `sequences`, once all ranks are idle. */
+cordee_status cd_arm(struct cordee_group *group, struct cd_meeting *meeting,
+                     const uint64_t *sequences);
+
+/* selftest.c. Local half of one trial call: CORDEE_ERR_UNSUPPORTED names the pair that failed. */
+cordee_status cd_self_test(struct cordee_group *group, size_t bytes);
+
+/* regroup.c */
+cordee_status cd_regroup(struct cordee_group *group, enum cd_purpose purpose, uint64_t timeout);
+
+/* call.c. `ticket` may be NULL for a call that blocks. */
+cordee_status cd_call_resident(struct cordee_group *group, int channel, struct cd_work *work,
+                               uint64_t *ticket);
+cordee_status cd_call_stream(struct cordee_group *group, int channel, struct cd_work *work,
+                             void *stream);
+cordee_status cd_ticket_status(struct cordee_group *group, uint64_t ticket, bool wait);
+
+/* CORDEE_ERR_DEADLINE if something is still in flight then. */
+cordee_status cd_wait_idle(struct cordee_group *group, enum cd_drain scope, uint64_t deadline);
+
+/* fault.c. Proposes what this rank's executors have latched, and gives the fault's kind. */
+cordee_status cd_poll(struct cordee_group *group);
+
+/* As cd_poll(), and leaves the sentence as this thread's error. A muted rank sees no fault. */
+cordee_status cd_check(struct cordee_group *group);
+
+/* Raises a fault with this rank as the culprit. Async-signal-safe. */
+void cd_raise_own(struct cordee_group *group, cordee_status kind, const char *reason);
+
+#endif

@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * The thread that tells the outside world: the log, the caller's callback and systemd. Any of them
+ * can block, which is why the watchdog does not. A rank that asked for none has a NULL notifier.
+ */
+#ifndef CORDEE_SERVICE_NOTIFIER_H
+#define CORDEE_SERVICE_NOTIFIER_H
+
+#include "service/group.h"
+#include "shm/error.h"
+
+cordee_status cd_notifier_start(struct cordee_group *group, struct cd_notifier **notifier);
+
+/* Delivers what is queued. False if the thread is stuck, and still uses the group. */
+bool cd_notifier_stop(struct cd_notifier *notifier);
+
+/* Queues a generation's fault, once. It never blocks: false means try again. */
+bool cd_notifier_post(struct cd_notifier *notifier, const cordee_fault *fault);
+bool cd_notifier_delivered(const struct cd_notifier *notifier, uint32_t generation);
+
+/* Logs something that is no fault, on the calling thread, if the rank asked for a log. */
+void cd_log_notice(const struct cd_config *config, const char *format, ...) CD_PRINTF(2, 3);
+
+#endif

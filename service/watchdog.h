@@ -1,0 +1,12 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* A rank's watchdog thread. It calls nothing that can block, apart from its timer. */
+#ifndef CORDEE_SERVICE_WATCHDOG_H
+#define CORDEE_SERVICE_WATCHDOG_H
+
+#include "service/group.h"
+
+/* Returns once the thread has tied the rank's life to its own. */
+cordee_status cd_watchdog_start(struct cordee_group *group, struct cd_watchdog **watchdog);
+void cd_watchdog_stop(struct cd_watchdog *watchdog);
+
+#endif
