@@ -106,10 +106,10 @@ cordee_status cordee_create_all(const cordee_options *options, int count, cordee
 cordee_status cordee_unique_name(char name[CORDEE_MAX_NAME + 1]);
 
 /*
- * Leaves the group and frees the handle, which may be NULL. Local: it needs no peer. Calls in flight
- * get a second to finish and are then failed, within five more. Peers finish the calls that this
- * rank completed; one that needs more gets CORDEE_FAULT_PEER_CLOSED. A graph replayed afterwards
- * zeroes its outputs.
+ * Leaves the group and frees the handle, which may be NULL. Local: it needs no peer. Calls in
+ * flight get a second to finish and are then failed, within five more. Peers finish the calls that
+ * this rank completed; one that needs more gets CORDEE_FAULT_PEER_CLOSED. A graph replayed
+ * afterwards zeroes its outputs.
  */
 void cordee_destroy(cordee_group *group);
 
@@ -158,7 +158,7 @@ typedef uint64_t cordee_ticket;
  * The timeout bounds every wait for a peer. A call that fails returns the fault's kind and zeroes
  * its outputs, and so does each later one until the remedy is applied. A call that is refused with
  * CORDEE_ERR_INVALID touches nothing; unless the peers' call was refused too, the next one is a
- * mismatch.
+ * mismatch. A submit that returns a fault has ended, and gives no ticket.
  */
 typedef struct cordee_call {
     uint32_t size;

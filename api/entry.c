@@ -1,0 +1,126 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#include "api/entry.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "shm/atomic.h"
+#include "shm/thread.h"
+#include "shm/wait.h"
+
+#define LARGEST_STRUCT 4096
+
+cordee_status cd_check_rank(const cordee_group *group, const char *what, int rank)
+{
+    if (rank < 0 || rank >= group->region.world_size)
+        return cd_invalid("%s is %d; it must be from 0 to %d", what, rank,
+                          group->region.world_size - 1);
+    return CORDEE_OK;
+}
+
+cordee_status cd_check_channel(const cordee_group *group, uint32_t channel)
+{
+    if (channel >= (uint32_t)group->region.channels)
+        return cd_invalid(
+            "channel is %u; it must be from 0 to %d, or the group needs more channels", channel,
+            group->region.channels - 1);
+    return CORDEE_OK;
+}
+
+cordee_status cd_check_duration(const char *what, uint64_t duration)
+{
+    if (duration > CORDEE_MAX_DURATION)
+        return cd_invalid("%s is %llu ns; it must be at most a year", what,
+                          (unsigned long long)duration);
+    return CORDEE_OK;
+}
+
+static cordee_status size_of(const char *what, const void *theirs, size_t least, uint32_t *size)
+{
+    if (!theirs)
+        return cd_invalid("%s is NULL", what);
+    memcpy(size, theirs, sizeof(*size));
+    if (*size < least || *size > LARGEST_STRUCT)
+        return cd_invalid("%s.size is %u; it must be the struct's sizeof, which is %zu", what,
+                          *size, least);
+    return CORDEE_OK;
+}
+
+cordee_status cd_struct_in(const char *what, const void *theirs, void *ours, size_t size)
+{
+    uint32_t given = 0;
+
+    CD_TRY(size_of(what, theirs, size, &given));
+    for (size_t i = size; i < given; i++)
+        if (((const char *)theirs)[i])
+            return cd_invalid("%s.size is %u, and it sets a field that Cordee %s does not have",
+                              what, given, cordee_version());
+    memcpy(ours, theirs, size);
+    return CORDEE_OK;
+}
+
+cordee_status cd_struct_out(const char *what, void *theirs, const void *ours, size_t size)
+{
+    uint32_t given = 0;
+
+    CD_TRY(size_of(what, theirs, size, &given));
+    memset(theirs, 0, given);
+    memcpy(theirs, ours, size);
+    memcpy(theirs, &given, sizeof(given));
+    return CORDEE_OK;
+}
+
+enum start {
+    START_WAIT,
+    START_GO,
+    START_CALLED_OFF
+};
+
+struct runner {
+    struct cd_thread thread;
+    cordee_status (*job)(void *context, int index);
+    void *context;
+    int index;
+    uint32_t *start;
+    cordee_status status;
+    char error[CD_ERROR_SIZE];
+};
+
+static void *run(void *argument)
+{
+    struct runner *runner = argument;
+
+    /* A job that began alone would wait for the others until its deadline. */
+    for (struct cd_pace pace = {0}; cd_acquire(runner->start) == START_WAIT;)
+        cd_doze(&pace);
+    if (cd_load(runner->start) == START_GO) {
+        runner->status = runner->job(runner->context, runner->index);
+        cd_copy_text(runner->error, sizeof(runner->error), cd_error());
+    }
+    return NULL;
+}
+
+cordee_status cd_run_together(int count, cordee_status (*job)(void *context, int index),
+                              void *context)
+{
+    cordee_status status = CORDEE_OK;
+    uint32_t start = START_WAIT;
+
+    if (count == 1)
+        return job(context, 0);
+    struct runner *runners = calloc((size_t)count, sizeof(*runners));
+    if (!runners)
+        return cd_fail(CORDEE_ERR_MEMORY, "out of memory for %d ranks", count);
+    for (int i = 0; i < count && status == CORDEE_OK; i++) {
+        runners[i] = (struct runner){.job = job, .context = context, .index = i, .start = &start};
+        status = cd_thread_start(&runners[i].thread, "cordee-rank", run, &runners[i]);
+    }
+    cd_release(&start, status == CORDEE_OK ? START_GO : START_CALLED_OFF);
+    for (int i = 0; i < count; i++) {
+        cd_thread_join(&runners[i].thread);
+        if (status == CORDEE_OK && runners[i].status != CORDEE_OK)
+            status = cd_fail(runners[i].status, "%s", runners[i].error);
+    }
+    free(runners);
+    return status;
+}

@@ -1,0 +1,41 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* What the public entry points share. */
+#ifndef CORDEE_API_ENTRY_H
+#define CORDEE_API_ENTRY_H
+
+#include "cordee.h"
+
+#include "service/group.h"
+#include "shm/error.h"
+
+/* Refuses NULL, and a handle that came through fork(). */
+static inline cordee_status cd_check_handle(const cordee_group *group)
+{
+    if (!group)
+        return cd_invalid("group is NULL");
+    if (group->forks != cd_forks)
+        return cd_fail(CORDEE_ERR_STATE, "a forked child cannot use its parent's group");
+    return CORDEE_OK;
+}
+
+cordee_status cd_check_rank(const cordee_group *group, const char *what, int rank);
+cordee_status cd_check_channel(const cordee_group *group, uint32_t channel);
+cordee_status cd_check_duration(const char *what, uint64_t duration);
+
+/*
+ * Copy a struct that starts with its size in from the caller, or out. A larger one is from a newer
+ * header: that is fine unless it sets a field that this release does not know.
+ */
+cordee_status cd_struct_in(const char *what, const void *theirs, void *ours, size_t size);
+cordee_status cd_struct_out(const char *what, void *theirs, const void *ours, size_t size);
+
+cordee_status cd_resolve_options(const cordee_options *options, struct cd_config *config);
+
+/*
+ * Runs job(context, 0 .. count - 1) side by side, since each may wait for the others. Gives the
+ * first failure, with its message.
+ */
+cordee_status cd_run_together(int count, cordee_status (*job)(void *context, int index),
+                              void *context);
+
+#endif
