@@ -271,3 +271,43 @@ TEST(missing_arguments_are_refused_by_name)
     expect_ok(cordee_allgather(group, NULL, NULL, 0, CORDEE_F32, NULL));
     batch_close(batch);
 }
+
+TEST(the_host_backend_refuses_the_drivers_of_a_gpu)
+{
+    struct team *team = team_create(mode, 1, NULL);
+    cordee_call call = {.size = sizeof(call), .driver = CORDEE_DRIVER_STREAM};
+    cordee_device_handle handle;
+
+    expect_refusal(cordee_barrier(team->groups[0], &call), "driver");
+    expect_status(cordee_get_device_handle(team->groups[0], 0, CORDEE_DEVICE_PROTOCOL, &handle),
+                  CORDEE_ERR_UNSUPPORTED);
+    expect_contains(cordee_last_error(), "cuda");
+    team_destroy(team);
+}
+
+/* A kernel has no error to return, so there a flaw is a fault. */
+TEST_IN(ON_DEVICE, a_flaw_in_a_kernel_is_a_misuse)
+{
+    static const enum form tried[] = {FORM_ALLREDUCE, FORM_CAST, FORM_LOGITS, FORM_ARGMAX};
+    struct batch *batch = batch_open(mode, RANKS, NULL);
+    cordee_device_handle handle;
+
+    expect_status(
+        cordee_get_device_handle(batch->team->groups[0], 0, CORDEE_DEVICE_PROTOCOL + 1, &handle),
+        CORDEE_ERR_UNSUPPORTED);
+    expect_contains(cordee_last_error(), "protocol");
+    for (size_t i = 0; i < COUNT_OF(tried); i++) {
+        struct operands *o = &add_good(batch, tried[i])->operands[1];
+
+        o->type = tried[i] == FORM_ALLREDUCE ? 0 : CORDEE_I32;
+        if (tried[i] == FORM_ARGMAX)
+            o->tokens.column = o->tokens.columns;
+        batch_load(batch);
+        batch_execute(batch, CORDEE_FAULT_MISUSE);
+        ck_assert_int_eq(rank_fault(batch->team->ranks).culprit, 1);
+        batch_clear(batch);
+        expect_ok(cordee_reset(batch->team->groups, RANKS, 0));
+    }
+    add_good(batch, FORM_ALLREDUCE);
+    batch_close(batch);
+}

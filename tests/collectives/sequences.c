@@ -63,6 +63,50 @@ TEST_WITHIN(300, BOTH_BACKENDS, random_sequences_match_the_reference)
     }
 }
 
+#define CHAIN 9
+
+static cordee_status issue_chain(struct rank *rank, const cordee_call *call, void *job)
+{
+    for (int i = 0; i < CHAIN; i++)
+        CD_TRY(issue_job(rank, call, job));
+    return CORDEE_OK;
+}
+
+static void check_chain(struct batch *batch, cordee_dtype type, size_t count)
+{
+    struct job *job = batch_add(batch, (struct spec){.form = FORM_ALLREDUCE,
+                                                     .type = type,
+                                                     .reduction = CORDEE_SUM,
+                                                     .count = count,
+                                                     .in_place = true});
+
+    batch_load(batch);
+    team_run(batch->team, issue_chain, job, CORDEE_OK);
+    /* Checking does the last link. */
+    for (int i = 1; i < CHAIN; i++) {
+        solve_reduction(job);
+        for (const struct operands *o = job->operands; o < job->operands + job->ranks; o++)
+            memcpy(o->in, image_expected(&batch->image, o->out), count * ref_size(type));
+    }
+    batch_check(batch);
+    batch_clear(batch);
+}
+
+/* A launch may begin before the one before it has ended, and must not read ahead of it. */
+TEST_IN(BOTH_BACKENDS, a_call_sees_the_output_of_the_last)
+{
+    struct batch *batch = batch_open(mode, 3, NULL);
+
+    for (enum mode driver = mode; driver <= MODE_GRAPH; driver = next_driver(driver)) {
+        batch_use(batch, driver);
+        for (size_t count = 5; count < 100000; count *= 7) {
+            check_chain(batch, CORDEE_BF16, count);
+            check_chain(batch, CORDEE_U32, count);
+        }
+    }
+    batch_close(batch);
+}
+
 /* Every word is an epoch that is soon to come, or was just used. */
 static void fill_with_epochs(struct job *job, uint64_t epoch, size_t shift)
 {
