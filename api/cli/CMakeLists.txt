@@ -1,12 +1,16 @@
 # SPDX-License-Identifier: Apache-2.0
+# The objects are a target of their own so that tests can link them with a fault injected.
 file(GLOB sources CONFIGURE_DEPENDS *.c bench/*.c)
-add_executable(cordee_cli ${sources})
-set_target_properties(cordee_cli PROPERTIES OUTPUT_NAME cordee)
-target_link_libraries(cordee_cli PRIVATE cordee_static)
+add_library(cordee_cli_objects OBJECT ${sources})
+target_link_libraries(cordee_cli_objects PUBLIC cordee_static)
 if(CORDEE_HAVE_CUDA)
   file(GLOB sources CONFIGURE_DEPENDS cuda/*.c)
-  target_sources(cordee_cli PRIVATE ${sources})
-  cordee_embed_kernels(cordee_cli bench_loop_image cuda/loops.cu)
-  cordee_embed_kernels(cordee_cli bench_baseline_image cuda/baselines.cu)
+  target_sources(cordee_cli_objects PRIVATE ${sources})
+  cordee_embed_kernels(cordee_cli_objects bench_loop_image cuda/loops.cu)
+  cordee_embed_kernels(cordee_cli_objects bench_baseline_image cuda/baselines.cu)
 endif()
+
+add_executable(cordee_cli)
+target_link_libraries(cordee_cli PRIVATE cordee_cli_objects)
+set_target_properties(cordee_cli PROPERTIES OUTPUT_NAME cordee)
 install(TARGETS cordee_cli)

@@ -1,0 +1,19 @@
+# SPDX-License-Identifier: Apache-2.0
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+cordee_test(cli SOURCES ${sources} ${PROJECT_SOURCE_DIR}/api/cli/json.c)
+
+# The command with an all-reduce that is sometimes wrong, to show that its checks check.
+add_executable(faulty-cordee faulty/allreduce.c)
+target_link_libraries(faulty-cordee PRIVATE cordee_cli_objects)
+target_link_options(faulty-cordee PRIVATE -Wl,--wrap=cordee_allreduce)
+
+add_dependencies(test-cli cordee cordee_cli faulty-cordee drafter example-allreduce)
+set(nvcc "")
+if(CORDEE_HAVE_CUDA)
+  add_dependencies(test-cli example-device)
+  set(nvcc ${CUDAToolkit_NVCC_EXECUTABLE})
+endif()
+target_compile_definitions(test-cli PRIVATE
+  SOURCE_DIR="${PROJECT_SOURCE_DIR}" BINARY_DIR="${PROJECT_BINARY_DIR}" CMAKE="${CMAKE_COMMAND}"
+  CC="${CMAKE_C_COMPILER}" NVCC="${nvcc}" SANITIZE="${CORDEE_SANITIZE}"
+  LIBDIR="${CMAKE_INSTALL_LIBDIR}")

@@ -1,0 +1,65 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* cordee bench. A wrong result makes it exit with 1, so a run that succeeds was checked. */
+#include "tests/cli/program.h"
+
+#define QUICK "cordee bench --backend host --time 0 "
+
+TEST(default_run_prints_a_table)
+{
+    const struct program *program = expect_exit(0, "cordee bench --backend host");
+
+    expect_contains(program->out, "host backend");
+    expect_contains(program->out, "p99 us");
+    expect_contains(program->out, "16 MiB");
+}
+
+TEST(every_operation_gives_rows)
+{
+    for (int ranks = 1; ranks <= 3; ranks++) {
+        const struct program *program =
+            expect_exit(0, QUICK "--json --op all --bytes 6K --rows 2 --ranks %d", ranks);
+
+        expect_json(program, "length == 26 and (map(.op) | unique | length) == 13");
+        expect_json(program, "all(.backend == \"host\" and .ranks > 0 and .wrong == 0 and "
+                             ".us > 0 and .p99_us >= .us and has(\"driver\") and has(\"bytes\"))");
+    }
+}
+
+TEST(every_type_is_right)
+{
+    expect_json(expect_exit(0, QUICK "--json --op reducescatter,allreduce-norm,logits --dtype all "
+                                     "--bytes 1000 --rows 1 --driver resident"),
+                "length == 10 + 3 + 3");
+}
+
+TEST(sizes_are_read_as_people_type_them)
+{
+    expect_json(expect_exit(0, QUICK "--json --driver resident --bytes '0,7,10K,10KiB, 1 mib,64B'"),
+                "map(.bytes) == [0, 6, 10240, 10240, 1048576, 64]");
+}
+
+TEST(one_wrong_bit_is_counted_and_fails_the_run)
+{
+    const struct program *program =
+        expect_exit(1, "faulty-" QUICK "--json --driver resident --bytes 10K");
+
+    expect_contains(program->err, "2 results were wrong");
+    expect_json(program, "map(.wrong) == [2]");
+}
+
+TEST(faults_give_four_rows)
+{
+    expect_json(expect_exit(0, "cordee bench --backend host --faults --ranks 3 --trials 3 "
+                               "--victim-bytes 16M --json"),
+                "map(.fault) == [\"kill\", \"abort\", \"timeout\", \"replace\"] and "
+                "all(.wrong == 0 and .samples == 3 and .ms > 0 and .p99_ms >= .ms)");
+}
+
+TEST_IN(ON_RESIDENT, every_operation_runs_on_every_driver)
+{
+    const struct program *program =
+        expect_exit(0, "cordee bench --backend cuda --time 0 --op all --bytes 6K --rows 2");
+
+    expect_contains(program->out, "allreduce+norm");
+    expect_contains(program->out, "allgather+argmax");
+}
