@@ -14,7 +14,7 @@
 #define DELAY CORDEE_MS(500)
 
 /* A line is a time, then text from this column to this width. */
-#define INDENT 14
+#define INDENT 12
 #define WIDTH 96
 
 static struct cli_placement placement;
@@ -57,7 +57,11 @@ static void show(struct story *story, const char *step, struct crew_outcome outc
 
     story->wrong += outcome.wrong;
     if (!cli_json) {
-        printf("%*.1f ms  ", INDENT - 5, ms);
+        /* Making and checking the data take far longer than the calls, so work shows no time. */
+        if (strcmp(step, "work") == 0)
+            printf("%*s  ", INDENT - 2, outcome.wrong ? "" : "ok");
+        else
+            printf("%*.1f ms  ", INDENT - 5, ms);
         print_wrapped(text);
         if (outcome.wrong)
             printf("%*sbut %" PRIu64 " results or verdicts were WRONG\n", INDENT, "",

@@ -197,7 +197,7 @@ static void shape_loop(struct bench_rank *self)
 {
     const struct cli_placement *placement = &self->settings->placement;
     struct bench_gpu *gpu = self->gpu;
-    uint64_t bytes = cd_max(self->layout.c.payload, 1);
+    uint64_t bytes = self->layout.c.payload;
     int sharers = (placement->ranks + placement->machine.gpus - 1) / placement->machine.gpus;
     int sms = cli_cuda_attribute(self->device.ordinal, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
     int per_sm;
@@ -205,8 +205,8 @@ static void shape_loop(struct bench_rank *self)
     CLI_CU(cuOccupancyMaxActiveBlocksPerMultiprocessor, &per_sm, gpu->kernel, BENCH_LOOP_THREADS,
            0);
 
-    uint64_t resident = cd_min(gpu->handle.max_blocks, cd_max(per_sm * sms / sharers, 1));
-    uint64_t blocks = cd_min((bytes + 1023) / 1024, resident);
+    uint64_t resident = cd_min(gpu->handle.max_blocks, per_sm * sms / sharers);
+    uint64_t blocks = cd_max(cd_min((bytes + 1023) / 1024, resident), 1);
     uint64_t warps = cd_max((bytes / blocks + 8 * WARP - 1) / (8 * WARP), 4) + 1;
 
     gpu->config.gridDimX = (unsigned)blocks;
