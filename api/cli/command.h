@@ -40,6 +40,8 @@ struct cli_command {
 };
 
 extern const struct cli_command cli_bench, cli_demo;
+extern const struct cli_command cli_run, cli_status, cli_health, cli_trace, cli_metrics, cli_abort,
+    cli_clean;
 
 /* --json was given. */
 extern bool cli_json;

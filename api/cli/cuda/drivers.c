@@ -197,7 +197,7 @@ static void shape_loop(struct bench_rank *self)
 {
     const struct cli_placement *placement = &self->settings->placement;
     struct bench_gpu *gpu = self->gpu;
-    uint64_t bytes = self->layout.c.payload;
+    uint64_t bytes = self->layout.c.payload, rows = self->layout.c.rows;
     int sharers = (placement->ranks + placement->machine.gpus - 1) / placement->machine.gpus;
     int sms = cli_cuda_attribute(self->device.ordinal, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
     int per_sm;
@@ -206,7 +206,9 @@ static void shape_loop(struct bench_rank *self)
            0);
 
     uint64_t resident = cd_min(gpu->handle.max_blocks, per_sm * sms / sharers);
-    uint64_t blocks = cd_max(cd_min((bytes + 1023) / 1024, resident), 1);
+    /* In a caller's kernel, blocks do not share a row. */
+    uint64_t useful = cd_min((bytes + 1023) / 1024, rows ? rows : UINT64_MAX);
+    uint64_t blocks = cd_max(cd_min(useful, resident), 1);
     uint64_t warps = cd_max((bytes / blocks + 8 * WARP - 1) / (8 * WARP), 4) + 1;
 
     gpu->config.gridDimX = (unsigned)blocks;
