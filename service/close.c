@@ -55,6 +55,9 @@ void cd_group_free(struct cordee_group *group)
 
 void cd_group_destroy(struct cordee_group *group)
 {
+    /* A caller may fail and leave between two ticks of the watchdog. */
+    if (cd_poll(group) != CORDEE_OK)
+        cd_notifier_post_now(group);
     if (cd_wait_idle(group, CD_DRAIN_CALLS, cd_now() + GRACE) == CORDEE_ERR_DEADLINE) {
         stop_waits(group);
         cd_wait_idle(group, CD_DRAIN_CALLS, cd_now() + LIMIT);

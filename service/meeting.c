@@ -50,6 +50,9 @@ static cordee_status hear_guest(struct cd_meeting *meeting, int rank, size_t byt
     CD_TRY(status);
     cd_close(&meeting->fds[rank]);
     meeting->fds[rank] = fd;
+    /* A guest whose step failed has said why, which is more than who else is missing. */
+    if (meeting->in.kind == CD_NOTE_STEP && meeting->in.status != CORDEE_OK)
+        *missing = 0;
     CD_TRY(cd_note_status(meeting));
     if (meeting->in.kind != CD_NOTE_STEP || meeting->in_bytes != bytes ||
         !(*missing & cd_bit(rank)))

@@ -206,6 +206,15 @@ bool cd_notifier_post(struct cd_notifier *notifier, const cordee_fault *fault)
     return true;
 }
 
+void cd_notifier_post_now(struct cordee_group *group)
+{
+    cordee_fault fault = cd_latch_read(&group->region);
+
+    while (cd_load(&group->slot->state) != CD_RANK_MUTED &&
+           !cd_notifier_post(group->notifier, &fault))
+        cd_sleep(CD_US(100));
+}
+
 bool cd_notifier_delivered(const struct cd_notifier *notifier, uint32_t generation)
 {
     return cd_acquire(&notifier->delivered) >= generation;

@@ -16,6 +16,10 @@ bool cd_notifier_stop(struct cd_notifier *notifier);
 
 /* Queues a generation's fault, once. It never blocks: false means try again. */
 bool cd_notifier_post(struct cd_notifier *notifier, const cordee_fault *fault);
+
+/* Queues the group's fault, unless the rank is muted, for one that may be over by the next tick. */
+void cd_notifier_post_now(struct cordee_group *group);
+
 bool cd_notifier_delivered(const struct cd_notifier *notifier, uint32_t generation);
 
 /* Logs something that is no fault, on the calling thread, if the rank asked for a log. */

@@ -250,17 +250,23 @@ static bool judge_queue(const struct court *court, int channel)
     const struct cd_port *port = cd_port(court->region, court->rank, channel);
     struct cd_stopwatch *stopwatch = &court->watch->queues[channel];
     uint64_t ended = cd_ring_ended(port);
+    struct cd_command command = {0};
 
     if (!stopwatch->running || ended != stopwatch->mark)
         restart(stopwatch, court->watch, ended);
-    if (!has_run_out(court, stopwatch, court->timeout))
+    /* Only a wait for a peer may idle. A half-written command reads as having no timeout. */
+    cd_ring_take(port, ended + 1, &command);
+    uint64_t limit =
+        command.timeout && command.timeout != CD_WAIT_IDLE ? command.timeout : court->timeout;
+
+    if (!has_run_out(court, stopwatch, limit))
         return false;
     court->fault->culprit = court->rank;
     court->fault->cause = CORDEE_CAUSE_STUCK;
     court->fault->channel = channel;
-    court->fault->op = (cordee_op)(cd_load(&port->ring[(ended + 1) % CORDEE_MAX_QUEUED][0]) & 0xff);
+    court->fault->op = (cordee_op)command.signature.op;
     court->fault->sequence = cd_load(&port->log.sequence) + cd_is_collective(court->fault->op);
-    return sentence(court, "the call did not start for", stopwatch->since, court->timeout);
+    return sentence(court, "the call did not start for", stopwatch->since, limit);
 }
 
 static bool judge_channel(const struct court *court, int channel)
