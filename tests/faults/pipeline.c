@@ -1,0 +1,98 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Ranks that wait for one another in a line: who may idle, and who is to blame. */
+#include "tests/faults/rig/cast.h"
+#include "tests/support/buffer.h"
+
+#define BYTES 4096
+#define PAYLOAD 0x5a
+
+#define TRANSFER(direction, peer) ((uint64_t)(direction) << 8 | (peer))
+
+static cordee_transfer transfer;
+
+static cordee_status issue_transfer(struct rank *rank, const cordee_call *call, void *unused)
+{
+    (void)unused;
+    return cordee_sendrecv(rank->group, &transfer, 1, call);
+}
+
+static cordee_status act_post(struct rank *rank, struct part *part)
+{
+    transfer.direction = (cordee_direction)(part->argument >> 8);
+    transfer.peer = (int32_t)(part->argument & 0xff);
+    transfer.bytes = BYTES;
+    if (!transfer.buffer)
+        transfer.buffer = buffer_alloc(rank->mode, BYTES);
+    buffer_fill(rank->mode, transfer.buffer, transfer.direction == CORDEE_SEND ? PAYLOAD : 1,
+                BYTES);
+    rank_prepare(rank, issue_transfer, NULL);
+    rank_start(rank);
+    return rank->issued;
+}
+
+static cordee_status act_complete(struct rank *rank, struct part *part)
+{
+    cordee_status status = rank_finish(rank);
+
+    (void)part;
+    ck_assert(buffer_is_all(rank->mode, transfer.buffer, status == CORDEE_OK ? PAYLOAD : 0, BYTES));
+    return status;
+}
+
+static void await_from(struct cast *cast, int receiver, cordee_direction direction, int sender)
+{
+    play(cast, RANK(receiver), act_post, TRANSFER(direction, sender));
+    await_waiting(cast, receiver, 0);
+}
+
+static cordee_fault time_out(struct cast *cast, uint64_t waiters, int culprit)
+{
+    play(cast, RANK(0), act_set_timeout, SHORT_TIMEOUT);
+    play_to(cast, waiters, act_complete, 0, CORDEE_FAULT_TIMEOUT);
+    return expect_fault(cast, waiters, CORDEE_FAULT_TIMEOUT, culprit);
+}
+
+TEST_IN(BOTH_BACKENDS, an_idle_receive_is_bounded_by_its_senders_life)
+{
+    struct cast *cast = cast_open(mode, 2, NULL);
+
+    for (cast->script.mode = mode; cast->script.mode <= last_driver(mode); cast->script.mode++) {
+        await_from(cast, 0, CORDEE_RECEIVE_IDLE, 1);
+        play(cast, RANK(0), act_set_timeout, SHORT_TIMEOUT / 4);
+        cd_sleep(2 * SHORT_TIMEOUT);
+        play(cast, RANK(0), act_set_timeout, TEST_TIMEOUT);
+        play(cast, RANK(1), act_post, TRANSFER(CORDEE_SEND, 0));
+        play(cast, EVERYONE, act_complete, 0);
+    }
+    cast->script.mode = mode;
+    await_from(cast, 0, CORDEE_RECEIVE_IDLE, 1);
+    crew_stop(&cast->crew, 1);
+    ck_assert_int_eq(time_out(cast, RANK(0), 1).cause, CORDEE_CAUSE_STOPPED);
+    crew_continue(&cast->crew, 1);
+    cast_recover(cast);
+
+    await_from(cast, 0, CORDEE_RECEIVE_IDLE, 1);
+    crew_kill(&cast->crew, 1);
+    play_to(cast, RANK(0), act_complete, 0, CORDEE_FAULT_PEER_DEAD);
+    cast_close(cast);
+}
+
+TEST(blame_goes_to_the_end_of_a_chain_of_waits)
+{
+    struct cast *cast = cast_open(mode, 4, NULL);
+
+    await_from(cast, 0, CORDEE_RECEIVE, 3);
+    await_from(cast, 3, CORDEE_RECEIVE, 1);
+    await_from(cast, 1, CORDEE_RECEIVE, 2);
+    cordee_fault fault = time_out(cast, RANK(0) | RANK(1) | RANK(3), 2);
+    ck_assert_int_eq(fault.cause, CORDEE_CAUSE_ABSENT);
+    ck_assert_int_eq(fault.reporter, 0);
+    ck_assert_int_eq(fault.op, CORDEE_OP_SENDRECV);
+    cast_recover(cast);
+
+    await_from(cast, 0, CORDEE_RECEIVE, 1);
+    await_from(cast, 1, CORDEE_RECEIVE, 0);
+    ck_assert_int_eq(time_out(cast, RANK(0) | RANK(1), 0).cause, CORDEE_CAUSE_CYCLE);
+    cast_recover(cast);
+    cast_close(cast);
+}
