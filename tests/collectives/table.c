@@ -72,7 +72,8 @@ TEST_WITHIN(300, BOTH_BACKENDS, allreduce_is_right_at_every_threshold)
 
     for (enum mode driver = mode; driver < MODE_COUNT; driver = next_driver(driver)) {
         batch_use(batch, driver);
-        for (size_t bytes = 8; bytes <= MIB(1); bytes *= 2)
+        /* Powers of two, and halfway between them. */
+        for (size_t bytes = 8; bytes <= MIB(1); bytes += bytes % 3 ? bytes / 2 : bytes / 3)
             for (size_t step = 0; step < 3; step++) {
                 struct spec spec = spec_of(FORM_ALLREDUCE, bytes, ++seed);
 
@@ -121,6 +122,8 @@ TEST_WITHIN(300, BOTH_BACKENDS, messages_may_exceed_the_scratch)
     batch_add(batch, large(FORM_ALLREDUCE, MIB(5) + 8, 1));
     batch_add(batch, large(FORM_NORM, MIB(3), 2));
     batch_add(batch, large(FORM_ALLTOALLV, MIB(1), 3));
+    batch_add(batch, large(FORM_BROADCAST, MIB(4), 4));
+    batch_add(batch, large(FORM_REDUCE, MIB(4), 5));
     batch_close(batch);
 }
 
