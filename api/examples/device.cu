@@ -27,8 +27,12 @@ __host__ __device__ static float layer(int rank, int64_t prev, int id)
     return float((mixed ^ mixed >> 15) * 2246822519u >> 12);
 }
 
-/* With one block, __syncthreads() is all the grid-wide synchronisation that the calls need. */
-__global__ void __launch_bounds__(THREADS) decode(cordee_device_handle handle, int rank, Tensors *t)
+/*
+ * With one block, __syncthreads() is all the grid-wide synchronisation that the calls need. The 1
+ * in the launch bounds keeps ptxas from spilling registers to make room for more blocks.
+ */
+__global__ void __launch_bounds__(THREADS, 1)
+    decode(cordee_device_handle handle, int rank, Tensors *t)
 {
     __shared__ cordee::Channel channel;
     cordee_tokens tokens = {};

@@ -4,9 +4,12 @@
 
 #include "api/cli/bench/case.h"
 
-/* A failed call needs no test here: later ones end at once, and the host checks the group. */
+/*
+ * A failed call needs no test here: later ones end at once, and the host checks the group. Unless
+ * it is told that one block to an SM will do, ptxas may settle for 32 registers and spill.
+ */
 #define LOOP(name, call)                                                                           \
-    extern "C" __global__ void __launch_bounds__(BENCH_LOOP_THREADS)                               \
+    extern "C" __global__ void __launch_bounds__(BENCH_LOOP_THREADS, 1)                            \
         loop_##name(cordee_device_handle handle, const bench_case c, uint32_t calls)               \
     {                                                                                              \
         __shared__ cordee::Channel channel;                                                        \
