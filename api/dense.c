@@ -7,6 +7,8 @@
 #include "kernels/rules/norm.h"
 #include "shm/names.h"
 
+#define TOO_LARGE "a buffer may hold at most %" PRIu64 " bytes"
+
 /* How a buffer is cut into one share per rank, in elements. */
 struct split {
     uint64_t starts[CORDEE_MAX_RANKS + 1]; /* the last is the total */
@@ -27,9 +29,12 @@ static void cut(struct cd_request *request, const char *name, const size_t *coun
         CD_REQUIRE(request, cd_invalid("%s is NULL; it must have a count for each rank", name));
     split->starts[0] = split->starts[1] = split->longest = split->hash = 0;
     for (int rank = 0; rank < request->ranks; rank++) {
-        /* Clamped, so that the total cannot wrap and is refused as too large. */
-        uint64_t share = cd_least(counts ? counts[rank] : count, CD_MAX_BYTES + 1);
+        uint64_t share = counts ? counts[rank] : count;
 
+        if (share > CD_MAX_BYTES && counts)
+            CD_REQUIRE(request, cd_invalid("%s[%d] is %" PRIu64 "; " TOO_LARGE, name, rank, share, CD_MAX_BYTES));
+        else if (share > CD_MAX_BYTES)
+            CD_REQUIRE(request, cd_invalid("count is %" PRIu64 "; " TOO_LARGE, share, CD_MAX_BYTES));
         split->starts[rank + 1] = split->starts[rank] + share;
         split->longest = share > split->longest ? share : split->longest;
         split->hash = cd_mix(split->hash, share);

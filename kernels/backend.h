@@ -8,6 +8,13 @@
 
 #define CD_TRIAL_BYTES ((size_t)2 * 1024 * 1024)
 
+/* A symmetric buffer, as this rank maps it. */
+struct cd_window {
+    uint64_t id; /* 0 for a free entry; written last */
+    uint64_t bytes;
+    const char *bases[CORDEE_MAX_RANKS];
+};
+
 /* One rank's data plane. Each backend's own state starts with this. */
 struct cd_backend {
     const struct cd_backend_ops *ops;
@@ -24,7 +31,11 @@ struct cd_backend {
     /* Set by bind(): CD_TRIAL_BYTES for the self-test, which host and executor can both use. */
     void *trial;
 
+    uint32_t generation; /* set by the group before arm(): grows with each regroup */
     uint64_t scratch_bytes;
+
+    /* Kept by the group, which calls publish_window() after each change. */
+    struct cd_window windows[CD_MAX_WINDOWS];
 };
 
 enum cd_drain {
@@ -51,6 +62,9 @@ struct cd_backend_ops {
     cordee_status (*arm)(struct cd_backend *backend, const uint64_t *sequences);
     /* Keeps calls, and replayed graphs, away from the scratch. */
     cordee_status (*disarm)(struct cd_backend *backend, enum cd_mode mode);
+
+    /* Optional: tells the executors of a change to windows[index]. They may be running. */
+    void (*publish_window)(struct cd_backend *backend, int index);
 
     /* Optional: whether the executor can reach a range. */
     bool (*reaches)(struct cd_backend *backend, int channel, const void *start, size_t bytes);

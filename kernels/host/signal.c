@@ -2,12 +2,11 @@
 /* Put-with-signal and the signal wait, on the host. */
 #include "kernels/host/host.h"
 
-#include "shm/latch.h"
+#include "shm/atomic.h"
 
 static uint64_t next_tally(const struct cd_host_call *call)
 {
-    return cd_next_tally(*call->operands->signal.tally,
-                         cd_word_generation(cd_fault_word(call->waiter.region)));
+    return cd_next_tally(*call->operands->signal.tally, call->lane->host->base.generation);
 }
 
 bool cd_host_put(struct cd_host_call *call)

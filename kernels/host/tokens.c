@@ -40,7 +40,7 @@ CD_RULE struct cd_offer scan_logits(const struct cd_exchange *x, uint32_t row, u
         for (size_t i = first; i < end; i++)
             matters |= !(cd_float(logit_bits(x, row, i, type)) <= second);
         for (size_t i = first; matters && i < end; i++)
-            offer = cd_merge(offer, cd_offer_of(logit_bits(x, row, i, type), (uint32_t)i));
+            offer = cd_scan(offer, logit_bits(x, row, i, type), (uint32_t)i);
     }
     return cd_globalise(offer, &x->tokens);
 }

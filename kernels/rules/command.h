@@ -14,12 +14,14 @@ enum cd_command_flags {
     CD_DOOMED = 1,   /* the group is faulted already: only zero the outputs */
     CD_TRIAL = 2,    /* the self-test, which runs while an old fault may still be latched */
     CD_LAUNCHED = 4, /* counted in cd_port.launched */
+    CD_EARLY = 8,    /* its successor may be launched before its predecessor has ended */
 };
 
 /* How a channel's executor treats calls. */
 enum cd_mode {
     CD_MODE_RUN,
     CD_MODE_FAILED,    /* until the next generation: send nothing, zero the outputs */
+    CD_MODE_FAILING,   /* a kernel is writing the latch */
     CD_MODE_MUTED,     /* zero the outputs and succeed */
     CD_MODE_SUSPENDED, /* a call is a misuse */
     CD_MODE_GONE,      /* as failed, but the group is destroyed and its region unmapped */
@@ -101,6 +103,47 @@ struct cd_work {
 
 static_assert(sizeof(struct cd_command) == CD_RING_WORDS * 4, "a command fills a ring slot");
 
+#define CD_MAX_WINDOWS 32
+
+/*
+ * The part of a call's buffers that peers could read in place, were it symmetric. That is the input,
+ * unless the input lies in the output. Empty if the call can only be staged.
+ */
+struct cd_source {
+    const char *start;
+    uint64_t bytes;
+    bool is_output;
+};
+
+CD_RULE struct cd_source cd_source_of(const struct cd_command *command, uint32_t rank)
+{
+    unsigned op = command->signature.op;
+    struct cd_source in = {(const char *)command->in, command->bytes, false};
+    struct cd_source out = {(const char *)command->out, command->out_bytes, true};
+
+    if (op == CORDEE_OP_BROADCAST) {
+        out.bytes = rank != command->signature.root || in.start == out.start ? command->longest : 0;
+        return out;
+    }
+    if (op == CORDEE_OP_ALLGATHER && (uintptr_t)in.start - (uintptr_t)out.start < out.bytes)
+        return out;
+    in.bytes = op == CORDEE_OP_ALLTOALLV ? 0 : in.bytes;
+    return in;
+}
+
+CD_RULE bool cd_lies_in(struct cd_source source, const char *base, uint64_t bytes)
+{
+    uint64_t offset = (uintptr_t)source.start - (uintptr_t)base;
+
+    return source.bytes && offset < bytes && source.bytes <= bytes - offset;
+}
+
+/* Ranks read in place only if all come to the same number here. */
+CD_RULE uint64_t cd_window_token(uint64_t id, struct cd_source source, const char *base)
+{
+    return cd_mix(cd_mix(cd_mix(0, id), (uint64_t)(source.start - base)), source.is_output);
+}
+
 /* The others involve only some ranks, and take no sequence number. */
 CD_RULE bool cd_is_collective(unsigned op)
 {
@@ -131,6 +174,13 @@ CD_RULE uint64_t cd_ceil_div(uint64_t a, uint64_t b)
 CD_RULE uint64_t cd_round_up(uint64_t a, uint64_t multiple)
 {
     return cd_ceil_div(a, multiple) * multiple;
+}
+
+/* Where, from the start of a peer's source, lie the bytes that it has for this rank. */
+CD_RULE uint64_t cd_source_offset(struct cd_source source, const struct cd_share *own,
+                                  const struct cd_share *peers)
+{
+    return (uintptr_t)(source.is_output ? peers->receive : own->send) - (uintptr_t)source.start;
 }
 
 /* What a sender and a receiver must agree on. */

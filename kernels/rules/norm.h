@@ -14,6 +14,16 @@
 #define CD_NORM_CHUNK 256 /* bytes */
 #define CD_NORM_MAX_CHUNKS 1024
 
+CD_RULE uint32_t cd_norm_row_bytes(const cordee_norm *norm)
+{
+    return (uint32_t)norm->width * (norm->type == CORDEE_F32 ? 4 : 2);
+}
+
+CD_RULE uint32_t cd_norm_chunks(const cordee_norm *norm)
+{
+    return (cd_norm_row_bytes(norm) + CD_NORM_CHUNK - 1) / CD_NORM_CHUNK;
+}
+
 CD_RULE float cd_word_element(unsigned type, uint64_t word, unsigned i)
 {
     return cd_widen(type, (uint32_t)(word >> i * 8 * cd_type_size(type)));

@@ -168,6 +168,18 @@ CD_RULE struct cd_offer cd_offer_of(uint32_t bits, uint32_t id)
     return cd_is_nan(bits) ? cd_no_offer(CD_OFFER_INVALID) : offer;
 }
 
+/* Merges one more logit, whose id is above all that the offer has seen. */
+CD_RULE struct cd_offer cd_scan(struct cd_offer offer, uint32_t bits, uint32_t id)
+{
+    uint32_t key = cd_key(bits), beaten = key < offer.best ? key : offer.best;
+
+    offer.flags |= cd_is_nan(bits) ? CD_OFFER_INVALID : 0;
+    offer.second = beaten > offer.second ? beaten : offer.second;
+    offer.id = key > offer.best ? id : offer.id;
+    offer.best = key > offer.best ? key : offer.best;
+    return offer;
+}
+
 /* Gives an offer the global form of a local id, or marks it bad. */
 CD_RULE struct cd_offer cd_with_id(struct cd_offer offer, const cordee_tokens *t, int64_t local)
 {

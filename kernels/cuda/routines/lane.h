@@ -9,10 +9,16 @@
 #include "../../rules/command.h"
 
 #define CD_MAX_BLOCKS 64
-#define CD_MAX_THREADS 512
+#define CD_MAX_THREADS 256
 
 /* Packets carry 32 bits of the sequence number. Their areas are wiped this often, in calls. */
 #define CD_SCRUB_PERIOD (UINT64_C(1) << 30)
+
+struct cd_device_window {
+    uint64_t id; /* 0 for a free entry; written last */
+    uint64_t bytes;
+    const char *bases[CORDEE_MAX_GPU_RANKS];
+};
 
 /* How a kernel finds everything else. Graphs hold only its address, so it can change under them. */
 struct cd_wiring {
@@ -27,7 +33,8 @@ struct cd_wiring {
     uint32_t max_blocks;
     uint32_t staged;
     uint32_t bulk_bytes; /* per sender and buffer */
-    uint32_t reserved[3];
+    uint32_t generation;
+    const struct cd_device_window *windows; /* CD_MAX_WINDOWS of them, or NULL */
 };
 
 /* Each block has its own copy, so that none reads what another is about to advance. */
@@ -52,12 +59,12 @@ struct cd_lane {
     uint64_t next_look CD_LINE; /* when a waiting thread may next read the region */
     uint64_t heartbeat;         /* the watchdog's, as last read */
     uint64_t heartbeat_seen;    /* when it was first read as that */
+    uint32_t put_blocks;        /* that have done their part of a put */
     uint64_t slots[CD_PIPE_BLOCKS][2][CORDEE_MAX_GPU_RANKS] CD_LINE; /* received [0] and sent [1] */
 
     struct cd_log log CD_LINE;
 
     /* The resident kernel's: see resident.cuh. */
-    uint64_t relayed CD_LINE;
     struct {
         uint64_t tally CD_LINE;
         uint64_t words[CD_RING_WORDS] CD_LINE;
@@ -68,7 +75,8 @@ struct cd_lane {
 /* What one block tells its twin on another rank, in packets. */
 struct cd_mark {
     uint64_t signature[8] CD_LINE;
-    uint64_t flag; /* rounds of bulk data that are complete */
+    uint64_t window[2]; /* the symmetric buffer that the twin may read in place */
+    uint64_t flag;      /* rounds of bulk data that are complete */
 };
 
 /* What one block tells its twin about their pipes. */
@@ -91,6 +99,7 @@ struct cd_pipe_mark {
  * where parity is the call's. No area is ever used for another's kind of data.
  */
 struct cd_inbox {
+    uint64_t quit[CORDEE_MAX_GPU_RANKS]; /* that rank has failed: its buffers may have changed */
     struct cd_pipe_mark pipe_marks[CORDEE_MAX_GPU_RANKS][CD_PIPE_BLOCKS];
     struct cd_mark marks[2][CORDEE_MAX_GPU_RANKS][CD_MAX_BLOCKS];
 };
@@ -98,6 +107,12 @@ struct cd_inbox {
 CD_RULE uint32_t cd_packets_at(uint32_t ranks, uint32_t parity, uint32_t sender)
 {
     return (uint32_t)sizeof(struct cd_inbox) + (parity * ranks + sender) * CD_PACKET_BYTES;
+}
+
+/* A block's part of one sender's packets. It depends on the grid alone, never on the message. */
+CD_RULE uint32_t cd_packet_slice(uint32_t blocks)
+{
+    return CD_PACKET_BYTES / blocks / 128 * 128;
 }
 
 CD_RULE uint32_t cd_bulk_at(uint32_t ranks, uint32_t buffer)

@@ -1,0 +1,144 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* The CUDA backend's life cycle. */
+#include "kernels/cuda/backend.h"
+
+#include <stdlib.h>
+
+#include "shm/ring.h"
+#include "shm/wait.h"
+
+static cordee_status cuda_open(int ordinal, struct cd_backend **backend)
+{
+    const struct cd_device *device;
+
+    CD_TRY(cd_device_get(ordinal, &device));
+    struct cd_cuda *cuda = aligned_alloc(_Alignof(struct cd_cuda), sizeof(*cuda));
+    if (!cuda)
+        return cd_fail(CORDEE_ERR_MEMORY, "out of memory for the CUDA backend");
+    *cuda = (struct cd_cuda){.base = {.ops = &cd_cuda_backend, .capacity = device->capacity},
+                             .device = device,
+                             .drain_mutex = PTHREAD_MUTEX_INITIALIZER};
+    memcpy(cuda->base.uuid, device->uuid, sizeof(device->uuid));
+    *backend = &cuda->base;
+    return CORDEE_OK;
+}
+
+static cordee_status allocate(struct cd_cuda *cuda)
+{
+    const struct cd_region *region = cuda->base.region;
+    size_t channels = (size_t)region->channels;
+    size_t state_bytes = sizeof(*cuda->state) + channels * sizeof(cuda->state->lanes[0]);
+    size_t pinned_bytes = sizeof(*cuda->pinned) + channels * sizeof(cuda->pinned->lanes[0]);
+    CUdeviceptr state;
+    int lowest, highest;
+
+    CD_TRY(CD_CU(cuCtxGetStreamPriorityRange, &lowest, &highest));
+    CD_TRY(CD_CU(cuStreamCreateWithPriority, &cuda->control, CU_STREAM_NON_BLOCKING, highest));
+    for (size_t channel = 0; channel < channels; channel++)
+        CD_TRY(CD_CU(cuStreamCreateWithPriority, &cuda->channels[channel].stream,
+                     CU_STREAM_NON_BLOCKING, highest));
+    CD_TRY(cd_pin(region->header, region->bytes, (void **)&cuda->region));
+    CD_TRY(CD_CU(cuMemHostAlloc, (void **)&cuda->pinned, pinned_bytes, CU_MEMHOSTALLOC_DEVICEMAP));
+    memset(cuda->pinned, 0, pinned_bytes);
+    cuda->base.trial = cuda->pinned->trial;
+    CD_TRY(CD_CU(cuMemAlloc, &state, state_bytes));
+    cuda->state = cd_pointer(state);
+    return CD_CU(cuMemsetD32Async, state, 0, state_bytes / 4, cuda->control);
+}
+
+static cordee_status cuda_bind(struct cd_backend *backend)
+{
+    struct cd_cuda *cuda = cd_cuda_of(backend);
+    const struct cd_header *header = backend->region->header;
+    uint32_t ranks = (uint32_t)backend->region->world_size;
+
+    if (header->max_blocks < 1 || header->max_blocks > CD_MAX_BLOCKS)
+        return cd_invalid("the control region's header is damaged");
+    cuda->terms = (struct cd_terms){
+        .ranks = ranks,
+        .max_blocks = header->max_blocks,
+        .bulk_bytes = CD_BULK_BYTES / (ranks > 1 ? ranks - 1 : 1) / 128 * 128,
+        .staged = header->transport == CORDEE_TRANSPORT_STAGED,
+    };
+    bool pushed = cd_device_enter(cuda->device);
+    cordee_status status = allocate(cuda);
+    cd_device_leave(pushed);
+    CD_TRY(status);
+    CD_TRY(cd_cuda_disarm(backend, CD_MODE_MUTED));
+    return cd_thread_start(&cuda->keeper, "cordee-keeper", cd_cuda_keep, cuda);
+}
+
+static bool cuda_reaches(struct cd_backend *backend, int channel, const void *start, size_t bytes)
+{
+    (void)channel;
+    return cd_device_reaches(cd_cuda_of(backend)->device, start, bytes);
+}
+
+/* Whether no kernel can still touch what is about to be freed. A lost context runs none. */
+static bool quiesce(struct cd_cuda *cuda)
+{
+    struct cd_backend *backend = &cuda->base;
+
+    if (!cuda->state)
+        return true;
+    if (cd_cu.cuStreamQuery(cuda->control) > CUDA_ERROR_NOT_READY)
+        return cd_thread_join_by(&cuda->drainer, cd_now() + CORDEE_SECONDS(1));
+    for (int channel = 0; channel < backend->region->channels; channel++)
+        if (cd_ring_pending(cd_cuda_port(cuda, channel)))
+            return false;
+    if (cuda->stuck || cd_cuda_drain(backend, CD_DRAIN_OWN, cd_now() + CORDEE_SECONDS(1)) != CORDEE_OK)
+        return false;
+    return !cuda->exposed || cd_cuda_disarm(backend, CD_MODE_GONE) == CORDEE_OK;
+}
+
+static void release(struct cd_cuda *cuda)
+{
+    cd_cuda_drop_scratch(&cuda->base);
+    /* A graph that is replayed later finds the lanes, which say that the group is gone. */
+    if (cuda->state && !cuda->exposed)
+        cd_cu.cuMemFree(cd_address(cuda->state));
+    if (cuda->pinned)
+        cd_cu.cuMemFreeHost(cuda->pinned);
+    if (cuda->region)
+        cd_cu.cuMemHostUnregister(cuda->base.region->header);
+    for (int channel = 0; channel < CORDEE_MAX_CHANNELS; channel++)
+        if (cuda->channels[channel].stream)
+            cd_cu.cuStreamDestroy(cuda->channels[channel].stream);
+    if (cuda->control)
+        cd_cu.cuStreamDestroy(cuda->control);
+}
+
+static bool cuda_close(struct cd_backend *backend)
+{
+    struct cd_cuda *cuda = cd_cuda_of(backend);
+
+    cd_release(&cuda->closing, 1);
+    cd_futex_ring(&cuda->keeper_bell);
+    if (!cd_thread_join_by(&cuda->keeper, cd_now() + CORDEE_SECONDS(2)))
+        return false;
+    bool pushed = cd_device_enter(cuda->device), quiet = quiesce(cuda);
+    if (quiet)
+        release(cuda);
+    cd_device_leave(pushed);
+    if (quiet)
+        free(cuda);
+    return quiet;
+}
+
+const struct cd_backend_ops cd_cuda_backend = {
+    .open = cuda_open,
+    .bind = cuda_bind,
+    .close = cuda_close,
+    .make_scratch = cd_cuda_make_scratch,
+    .map_scratch = cd_cuda_map_scratch,
+    .drop_scratch = cd_cuda_drop_scratch,
+    .arm = cd_cuda_arm,
+    .disarm = cd_cuda_disarm,
+    .publish_window = cd_cuda_publish_window,
+    .reaches = cuda_reaches,
+    .submit = cd_cuda_submit,
+    .tend = cd_cuda_tend,
+    .launch = cd_cuda_launch,
+    .expose = cd_cuda_expose,
+    .drain = cd_cuda_drain,
+};

@@ -1,0 +1,116 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* The host side of the CUDA backend. */
+#ifndef CORDEE_KERNELS_CUDA_BACKEND_H
+#define CORDEE_KERNELS_CUDA_BACKEND_H
+
+#include "kernels/backend.h"
+#include "kernels/cuda/memory.h"
+#include "shm/thread.h"
+
+extern const struct cd_backend_ops cd_cuda_backend;
+
+/* All that a rank keeps in device memory, apart from scratch. */
+struct cd_device_state {
+    struct cd_device_window windows[CD_MAX_WINDOWS];
+    struct cd_lane lanes[];
+};
+
+/* Pinned memory: the self-test's buffers, what is on its way to the device, and rings' operands. */
+struct cd_pinned {
+    char trial[CD_TRIAL_BYTES];
+    struct cd_device_window windows[CD_MAX_WINDOWS];
+    struct {
+        struct cd_wiring wiring;
+        struct cd_cursor cursors[CD_MAX_BLOCKS];
+        uint64_t operands[CORDEE_MAX_QUEUED][CD_OPERAND_BYTES / 8];
+    } lanes[];
+};
+
+struct cd_cuda_channel {
+    CUstream stream CD_LINE; /* the resident kernel's */
+    uint64_t launches;       /* of that kernel */
+    uint32_t launching;      /* a try-lock */
+    uint32_t run_ahead;      /* blocks of the stream calls that may be launched together */
+    uint16_t last_id;
+};
+
+struct cd_cuda {
+    struct cd_backend base;
+    const struct cd_device *device;
+    CUstream control; /* for small copies, which never wait for a kernel */
+    struct cd_device_state *state;
+    struct cd_pinned *pinned;
+    char *region; /* its address on the device */
+    struct cd_terms terms;
+    bool has_windows;
+
+    struct cd_scratch {
+        void *memory;
+        char *on_device;
+    } scratch[CORDEE_MAX_GPU_RANKS];
+
+    bool used_streams; /* calls may be in flight that no ring shows */
+    bool exposed;      /* a graph or a device handle may outlive the group */
+    bool stuck;        /* the last drain did not finish */
+
+    struct cd_thread keeper;
+    uint32_t keeper_bell;
+    uint32_t closing;
+
+    pthread_mutex_t drain_mutex;
+    struct cd_thread drainer;
+    CUresult drained;
+
+    struct cd_cuda_channel channels[CORDEE_MAX_CHANNELS];
+};
+
+static inline struct cd_cuda *cd_cuda_of(struct cd_backend *backend)
+{
+    return (struct cd_cuda *)backend;
+}
+
+static inline struct cd_port *cd_cuda_port(const struct cd_cuda *cuda, int channel)
+{
+    return cd_port(cuda->base.region, cuda->base.rank, channel);
+}
+
+/* A part of the region, as kernels address it. */
+static inline void *cd_on_device(const struct cd_cuda *cuda, const void *in_region)
+{
+    return cuda->region + ((const char *)in_region - (const char *)cuda->base.region->header);
+}
+
+/* scratch.c */
+cordee_status cd_cuda_make_scratch(struct cd_backend *backend, cordee_transport transport, int *fd);
+cordee_status cd_cuda_map_scratch(struct cd_backend *backend, int owner, int fd);
+void cd_cuda_drop_scratch(struct cd_backend *backend);
+
+/* wiring.c */
+cordee_status cd_cuda_arm(struct cd_backend *backend, const uint64_t *sequences);
+cordee_status cd_cuda_disarm(struct cd_backend *backend, enum cd_mode mode);
+void cd_cuda_publish_window(struct cd_backend *backend, int index);
+
+/* launch.c */
+cordee_status cd_cuda_submit(struct cd_backend *backend, int channel, struct cd_work *work);
+void cd_cuda_tend(struct cd_backend *backend, int channel);
+bool cd_cuda_is_parked(const struct cd_cuda *cuda, int channel);
+cordee_status cd_cuda_launch(struct cd_backend *backend, int channel, struct cd_work *work, void *stream);
+void cd_cuda_expose(struct cd_backend *backend, int channel, cordee_device_handle *handle);
+
+/* keeper.c */
+void *cd_cuda_keep(void *cuda);
+cordee_status cd_cuda_drain(struct cd_backend *backend, enum cd_drain scope, uint64_t deadline);
+
+/* With the context current: copies the logs into the region, and waits for the control stream. */
+cordee_status cd_cuda_settle(struct cd_cuda *cuda, uint64_t deadline);
+
+/* Poisons the rank, with this thread's error as the reason. */
+cordee_status cd_cuda_give_up(struct cd_cuda *cuda);
+
+/* A result as a status. An error here means that the context is lost, and poisons the rank. */
+cordee_status cd_cuda_lost(struct cd_cuda *cuda, CUresult result, const char *function);
+
+/* How long a few small copies may take before the device counts as stuck. */
+#define CD_COPY_LIMIT CORDEE_SECONDS(10)
+
+#endif

@@ -1,0 +1,100 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#include "kernels/cuda/device.h"
+
+#include <pthread.h>
+
+#define MAX_DEVICES 64
+
+extern const char cd_kernel_image[];
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct cd_device devices[MAX_DEVICES];
+
+bool cd_device_enter(const struct cd_device *device)
+{
+    CUcontext current = NULL;
+
+    cd_cu.cuCtxGetCurrent(&current);
+    return current != device->context && cd_cu.cuCtxPushCurrent(device->context) == CUDA_SUCCESS;
+}
+
+void cd_device_leave(bool pushed)
+{
+    CUcontext popped;
+
+    if (pushed)
+        cd_cu.cuCtxPopCurrent(&popped);
+}
+
+/* Asking about a function also loads it. A first launch would wait for every running kernel. */
+static cordee_status load_function(struct cd_device *device, CUmodule module, const char *name,
+                                   CUfunction *function)
+{
+    int multiprocessors, blocks, ptx;
+
+    CD_TRY(CD_CU(cuModuleGetFunction, function, module, name));
+    CD_TRY(CD_CU(cuDeviceGetAttribute, &multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
+                 device->handle));
+    CD_TRY(CD_CU(cuOccupancyMaxActiveBlocksPerMultiprocessor, &blocks, *function, CD_MAX_THREADS, 0));
+    CD_TRY(CD_CU(cuFuncGetAttribute, &ptx, CU_FUNC_ATTRIBUTE_PTX_VERSION, *function));
+    device->capacity = (uint32_t)cd_least(device->capacity, (uint64_t)multiprocessors * (uint64_t)blocks);
+    /* Code built for an older GPU has no dependency wait, even where it runs on a newer one. */
+    device->has_pdl = ptx >= 90;
+    return CORDEE_OK;
+}
+
+static cordee_status load_kernels(struct cd_device *device)
+{
+    static const char *const names[] = {
+        [CD_ROUTINE_SMALL_SUM] = "cordee_small_sum", [CD_ROUTINE_WIDE_NORM] = "cordee_wide_norm",
+        [CD_ROUTINE_OFFERS] = "cordee_offers",       [CD_ROUTINE_LOGITS] = "cordee_logits",
+        [CD_ROUTINE_OTHER] = "cordee_other",
+    };
+    CUmodule module;
+    CUresult result = cd_cu.cuModuleLoadData(&module, cd_kernel_image);
+
+    if (result == CUDA_ERROR_NO_BINARY_FOR_GPU)
+        return cd_fail(CORDEE_ERR_UNSUPPORTED, "this build has no kernels for the GPU; it must be "
+                                               "sm_80 or newer, and in CORDEE_CUDA_ARCHS");
+    CD_TRY(cd_cuda_status(result, "cuModuleLoadData"));
+    device->capacity = UINT32_MAX;
+    for (int i = 0; i <= CD_ROUTINE_OTHER; i++)
+        CD_TRY(load_function(device, module, names[i], &device->routines[i]));
+    return load_function(device, module, "cordee_resident", &device->resident);
+}
+
+static cordee_status open_device(int ordinal, struct cd_device *result)
+{
+    struct cd_device device = {0};
+    CUuuid uuid;
+
+    CD_TRY(CD_CU(cuDeviceGet, &device.handle, ordinal));
+    CD_TRY(CD_CU(cuDeviceGetUuid, &uuid, device.handle));
+    memcpy(device.uuid, &uuid, sizeof(device.uuid));
+    CD_TRY(CD_CU(cuDevicePrimaryCtxRetain, &device.context, device.handle));
+
+    bool pushed = cd_device_enter(&device);
+    cordee_status status = load_kernels(&device);
+    cd_device_leave(pushed);
+    if (status == CORDEE_OK)
+        *result = device;
+    else
+        cd_cu.cuDevicePrimaryCtxRelease(device.handle);
+    return status;
+}
+
+cordee_status cd_device_get(int ordinal, const struct cd_device **device)
+{
+    int count;
+
+    CD_TRY(cd_cuda_load());
+    CD_TRY(CD_CU(cuDeviceGetCount, &count));
+    if (ordinal < 0 || ordinal >= count || ordinal >= MAX_DEVICES)
+        return cd_invalid("device is %d; it must be from 0 to %d, for the GPUs that this process sees",
+                          ordinal, count - 1);
+    pthread_mutex_lock(&mutex);
+    cordee_status status = devices[ordinal].context ? CORDEE_OK : open_device(ordinal, &devices[ordinal]);
+    pthread_mutex_unlock(&mutex);
+    *device = &devices[ordinal];
+    return status;
+}

@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * A GPU's primary context, with the library's kernels loaded. It is kept until the process ends,
+ * because a captured graph can outlive every group.
+ */
+#ifndef CORDEE_KERNELS_CUDA_DEVICE_H
+#define CORDEE_KERNELS_CUDA_DEVICE_H
+
+#include "kernels/cuda/driver.h"
+#include "kernels/cuda/routines/plan.h"
+
+struct cd_device {
+    CUdevice handle;
+    CUcontext context;
+    uint8_t uuid[16];
+    uint32_t capacity; /* blocks of any of these kernels that are resident at once */
+    bool has_pdl;
+    CUfunction routines[CD_ROUTINE_OTHER + 1];
+    CUfunction resident;
+};
+
+cordee_status cd_device_get(int ordinal, const struct cd_device **device);
+
+/* Makes the context current. Pass the result to cd_device_leave(), which restores the caller's. */
+bool cd_device_enter(const struct cd_device *device);
+void cd_device_leave(bool pushed);
+
+#endif

@@ -1,0 +1,73 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* The library's kernels: the resident driver, and the stream driver's few. */
+#include "resident.cuh"
+
+/* Two of the largest blocks fit a multiprocessor, which is what the block cap counts on. */
+#define CD_KERNEL extern "C" __global__ __launch_bounds__(CD_MAX_THREADS, 2) void
+
+namespace cd
+{
+
+/* The front of a cd_work: a launch copies no more of it than its kernel uses. */
+template <size_t OPERAND_BYTES>
+struct Work {
+    cd_command command;
+    uint64_t operands[OPERAND_BYTES / 8];
+};
+
+/*
+ * Under programmatic dependent launch this grid starts before its predecessor has ended. It reads
+ * nothing until then. Its own successor, once released, still waits for this grid to end.
+ */
+CD_INLINE void await_predecessor(const cd_command &command)
+{
+#if __CUDA_ARCH__ >= 900
+    if (command.flags & CD_EARLY)
+        asm volatile("griddepcontrol.launch_dependents;");
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+template <class Routine, size_t OPERAND_BYTES>
+CD_INLINE void stream(cd_lane *lane, const Work<OPERAND_BYTES> &work)
+{
+    __shared__ Block block;
+
+    await_predecessor(work.command);
+    drive<Routine>(block, lane, blockIdx.x, work.command, operands_at(work.operands));
+}
+
+} // namespace cd
+
+#define CD_STREAM_KERNEL(name, Routine, operand_bytes)                                             \
+    CD_KERNEL name(cd_lane *lane, const __grid_constant__ cd::Work<operand_bytes> work)            \
+    {                                                                                              \
+        cd::stream<cd::Routine>(lane, work);                                                       \
+    }
+
+CD_STREAM_KERNEL(cordee_small_sum, SmallSum, 8)
+CD_STREAM_KERNEL(cordee_wide_norm, WideNorm, sizeof(cordee_norm))
+CD_STREAM_KERNEL(cordee_offers, Offers, sizeof(cd_exchange))
+CD_STREAM_KERNEL(cordee_logits, Logits, sizeof(cd_exchange))
+
+CD_KERNEL cordee_other(cd_lane *lane, const __grid_constant__ cd::Work<CD_OPERAND_BYTES> given)
+{
+    __shared__ cd::Work<CD_OPERAND_BYTES> work;
+
+    for (uint32_t i = threadIdx.x; i * 8 < sizeof(cd_command) + given.command.operand_bytes; i += blockDim.x)
+        reinterpret_cast<uint64_t *>(&work)[i] = reinterpret_cast<const uint64_t *>(&given)[i];
+    __syncthreads();
+    cd::stream<cd::Other>(lane, work);
+}
+
+CD_KERNEL cordee_resident(const __grid_constant__ cd_residence stay)
+{
+    __shared__ cd::Conductor conductor;
+    __shared__ cd::Runner runner;
+
+    if (blockIdx.x == 0)
+        conductor.run(stay);
+    else
+        runner.run(stay);
+}

@@ -1,0 +1,140 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Starting calls: through the ring to the resident kernel, or as a launch on the caller's stream. */
+#include "kernels/cuda/backend.h"
+
+#include "kernels/cuda/residence.h"
+#include "shm/ring.h"
+#include "shm/wait.h"
+
+#ifndef RUN_AHEAD
+#define RUN_AHEAD 1
+#endif
+
+static void plan(struct cd_cuda *cuda, int channel, struct cd_work *work)
+{
+    cd_plan(&work->command, &work->operands, &cuda->terms, work->command.signature.op);
+    work->command.id = ++cuda->channels[channel].last_id;
+}
+
+static CUresult launch(const struct cd_cuda *cuda, CUfunction kernel, unsigned blocks,
+                       unsigned threads, CUstream stream, bool dependent, void **arguments)
+{
+    CUlaunchAttribute pdl = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                             .value.programmaticStreamSerializationAllowed = 1};
+    CUlaunchConfig config = {blocks, 1, 1, threads, 1, 1, 0, stream, &pdl,
+                             dependent && cuda->device->has_pdl};
+
+    return cd_cu.cuLaunchKernelEx(&config, kernel, arguments, NULL);
+}
+
+bool cd_cuda_is_parked(const struct cd_cuda *cuda, int channel)
+{
+    return cd_acquire(&cd_cuda_port(cuda, channel)->parked) ==
+           cd_acquire(&cuda->channels[channel].launches);
+}
+
+static void relaunch(struct cd_cuda *cuda, int channel)
+{
+    struct cd_cuda_channel *state = &cuda->channels[channel];
+    struct cd_port *port = cd_cuda_port(cuda, channel);
+    struct cd_residence stay = {
+        .lane = &cuda->state->lanes[channel],
+        .port = cd_on_device(cuda, port),
+        .operands = (void *)cuda->pinned->lanes[channel].operands,
+        .first = cd_ring_ended(port) + 1,
+        .launch = state->launches + 1,
+    };
+
+    cd_release(&state->launches, stay.launch);
+    bool pushed = cd_device_enter(cuda->device);
+    CUresult result = launch(cuda, cuda->device->resident, cuda->terms.max_blocks + 1, CD_MAX_THREADS,
+                             state->stream, false, (void *[]){&stay});
+    cd_device_leave(pushed);
+    if (result != CUDA_SUCCESS)
+        cd_cuda_lost(cuda, result, "launching the resident kernel");
+    cd_futex_ring(&cuda->keeper_bell);
+}
+
+/*
+ * A kernel parks without a last look at the ring, so a command can just miss it. Whoever waits for
+ * the command comes here again, and so does the keeper, which sleeps only when the kernel is parked
+ * and the ring empty. No launch is ever spare: one that queued behind a waiting kernel could block a
+ * hardware queue that another rank's stream shares.
+ */
+void cd_cuda_tend(struct cd_backend *backend, int channel)
+{
+    struct cd_cuda *cuda = cd_cuda_of(backend);
+    uint32_t *launching = &cuda->channels[channel].launching, unlocked = 0;
+
+    if (!cd_cuda_is_parked(cuda, channel) || !cd_cas(launching, &unlocked, 1))
+        return;
+    if (cd_cuda_is_parked(cuda, channel) && cd_ring_pending(cd_cuda_port(cuda, channel)))
+        relaunch(cuda, channel);
+    cd_release(launching, 0);
+}
+
+cordee_status cd_cuda_submit(struct cd_backend *backend, int channel, struct cd_work *work)
+{
+    struct cd_cuda *cuda = cd_cuda_of(backend);
+    struct cd_port *port = cd_cuda_port(cuda, channel);
+
+    plan(cuda, channel, work);
+    memcpy(cuda->pinned->lanes[channel].operands[(port->head + 1) % CORDEE_MAX_QUEUED],
+           &work->operands, work->command.operand_bytes);
+    cd_ring_put(port, &work->command);
+    /* Pairs with the keeper's fence: it sees this head, or this thread sees the kernel parked. */
+    cd_fence();
+    cd_cuda_tend(backend, channel);
+    return CORDEE_OK;
+}
+
+/*
+ * A call may release its successor before its own dependency wait, which hides the launch. Such grids
+ * pile up on the GPU, and could crowd out the peer that they wait for, so a run of them stays within
+ * the block cap.
+ */
+static bool may_run_ahead(struct cd_cuda *cuda, int channel, uint32_t blocks)
+{
+    uint32_t *run = &cuda->channels[channel].run_ahead;
+    bool early = RUN_AHEAD && *run + blocks <= cuda->terms.max_blocks;
+
+    *run = early ? *run + blocks : blocks;
+    return early;
+}
+
+cordee_status cd_cuda_launch(struct cd_backend *backend, int channel, struct cd_work *work, void *stream)
+{
+    struct cd_cuda *cuda = cd_cuda_of(backend);
+    struct cd_command *command = &work->command;
+    struct cd_lane *lane = &cuda->state->lanes[channel];
+    struct cd_port *port = cd_cuda_port(cuda, channel);
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    bool pushed = cd_device_enter(cuda->device);
+    CUresult result = cd_cu.cuStreamIsCapturing(stream, &capture);
+    bool captured = capture != CU_STREAM_CAPTURE_STATUS_NONE;
+
+    plan(cuda, channel, work);
+    /* A graph outlives the fault of the moment. */
+    command->flags = captured ? command->flags & ~CD_DOOMED : command->flags | CD_LAUNCHED;
+    command->flags |= may_run_ahead(cuda, channel, command->signature.blocks) ? CD_EARLY : 0;
+    cd_store(&cuda->used_streams, true);
+    if (captured)
+        cd_store(&cuda->exposed, true);
+    if (result == CUDA_SUCCESS)
+        result = launch(cuda, cuda->device->routines[cd_routine_of(command)], command->signature.blocks,
+                        command->threads, stream, true, (void *[]){&lane, work});
+    cd_device_leave(pushed);
+    if (result == CUDA_SUCCESS && !captured)
+        cd_store(&port->launched, port->launched + 1);
+    return cd_cuda_status(result, "the launch on call.stream");
+}
+
+void cd_cuda_expose(struct cd_backend *backend, int channel, cordee_device_handle *handle)
+{
+    struct cd_cuda *cuda = cd_cuda_of(backend);
+
+    cd_store(&cuda->used_streams, true);
+    cd_store(&cuda->exposed, true);
+    /* Above the ids of stream and resident calls. */
+    *handle = (cordee_device_handle){&cuda->state->lanes[channel], cuda->terms.max_blocks, 1u << 16};
+}

@@ -1,0 +1,16 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* What the host passes to a resident kernel. */
+#ifndef CORDEE_KERNELS_CUDA_RESIDENCE_H
+#define CORDEE_KERNELS_CUDA_RESIDENCE_H
+
+#include "kernels/cuda/routines/lane.h"
+
+struct cd_residence {
+    struct cd_lane *lane;
+    struct cd_port *port;
+    const uint64_t (*operands)[CD_OPERAND_BYTES / 8]; /* pinned, one beside each ring slot */
+    uint64_t first;                                   /* the command to begin with */
+    uint64_t launch;                                  /* from 1; goes into cd_port.parked */
+};
+
+#endif

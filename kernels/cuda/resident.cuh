@@ -1,0 +1,224 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * The resident driver. Block 0 conducts: one warp polls the ring and relays commands through device
+ * memory, and another posts their completions. The other blocks run them, one after the other.
+ *
+ * Each command, and the order to park that ends each launch, takes one turn of the relay. A turn is
+ * over when its tally shows that every running block has been through it.
+ */
+#ifndef CORDEE_KERNELS_CUDA_RESIDENT_CUH
+#define CORDEE_KERNELS_CUDA_RESIDENT_CUH
+
+#include "dispatch.cuh"
+#include "residence.h"
+
+namespace cd
+{
+
+/* A resident kernel holds up device synchronisation, cudaFree and lazy loading, so it parks. */
+constexpr uint64_t LINGER = CORDEE_MS(1);     /* with nothing to do, or at a closed gate */
+constexpr uint64_t RESIDENCE = CORDEE_MS(10); /* at the next gap between commands */
+
+constexpr uint64_t TALLY_FAILED = 1, TALLY_BLOCK = uint64_t(1) << 32;
+
+CD_INLINE uint64_t first_turn(const cd_residence &stay)
+{
+    return (stay.first - 1) + (stay.launch - 1);
+}
+
+/* Spins on other blocks of this grid, whose own waits are bounded. Gives the tally. */
+CD_INLINE uint64_t await_turn(cd_lane *lane, uint64_t turn)
+{
+    uint32_t blocks = (gridDim.x - 1) * uint32_t(turn / CD_RELAY_SLOTS + 1);
+    uint64_t tally;
+
+    while (high(tally = acquire_local(&lane->relay[turn % CD_RELAY_SLOTS].tally)) != blocks)
+        continue;
+    return tally;
+}
+
+/* A field of a command whose words are spread over the lanes of a warp. */
+#define CD_FIELD(word, name) field<decltype(cd_command::name), offsetof(cd_command, name)>(word)
+
+template <class T, size_t OFFSET>
+CD_INLINE T field(uint32_t word)
+{
+    uint64_t bits = __shfl_sync(ALL_LANES, word, OFFSET / 4) >> OFFSET % 4 * 8;
+
+    if (sizeof(T) == 8)
+        bits = join(__shfl_sync(ALL_LANES, word, OFFSET / 4 + 1), uint32_t(bits));
+    return T(bits);
+}
+
+/* Lives in block 0's shared memory. */
+struct Conductor {
+    volatile uint64_t relayed; /* the next turn of each warp */
+    volatile uint64_t posted;
+    volatile bool parking;
+    struct {
+        uint32_t *volatile word;
+        volatile uint32_t value;
+    } done[CD_RELAY_SLOTS];
+
+    CD_INLINE void run(const cd_residence &stay)
+    {
+        if (threadIdx.x == 0) {
+            relayed = posted = first_turn(stay);
+            parking = false;
+        }
+        __syncthreads();
+        if (threadIdx.x < WARP)
+            poll(stay);
+        else if (threadIdx.x == WARP)
+            post(stay);
+    }
+
+  private:
+    /* False while the gate is closed. A fault opens it, and dooms the command. */
+    CD_INLINE static bool admit(const cd_wiring &wiring, uint32_t &word)
+    {
+        const uint32_t *gate = CD_FIELD(word, gate);
+        uint32_t value = CD_FIELD(word, gate_value);
+
+        if (!gate || __all_sync(ALL_LANES, int32_t(acquire(gate) - value) >= 0))
+            return true;
+        bool faulted = uint32_t(peek(&wiring.alarm->fault)) && peek(&wiring.mode) != CD_MODE_MUTED;
+        if (!__any_sync(ALL_LANES, faulted || peek(&wiring.pulse->stop)))
+            return false;
+        if (lane_id() == offsetof(cd_command, flags) / 4)
+            word |= CD_DOOMED << offsetof(cd_command, flags) % 4 * 8;
+        return true;
+    }
+
+    CD_INLINE void relay(const cd_residence &stay, uint64_t number, uint64_t turn, uint32_t word)
+    {
+        auto &slot = stay.lane->relay[turn % CD_RELAY_SLOTS];
+        uint32_t operand_words = (CD_FIELD(word, operand_bytes) + 7u) / 8;
+
+        for (uint32_t i = lane_id(); i < operand_words; i += WARP)
+            slot.operands[i] = peek(&stay.operands[number % CORDEE_MAX_QUEUED][i]);
+        /* Passes on the acquire of the ring: the caller's inputs, and the operands just copied. */
+        __syncwarp();
+        release_local(&slot.words[lane_id()], join(uint32_t(turn + 1), word));
+    }
+
+    CD_INLINE void poll(const cd_residence &stay)
+    {
+        uint64_t number = stay.first, turn = first_turn(stay), began = now(), busy = began;
+
+        for (;;) {
+            uint64_t time = __shfl_sync(ALL_LANES, now(), 0);
+            uint64_t running = turn - __shfl_sync(ALL_LANES, uint64_t(posted), 0);
+
+            busy = running ? time : busy;
+            if (number != stay.first && time - began > RESIDENCE)
+                break;
+            if (running == CD_RELAY_SLOTS)
+                continue;
+            uint64_t entry = acquire(&stay.port->ring[number % CORDEE_MAX_QUEUED][lane_id()]);
+            uint32_t word = uint32_t(entry);
+
+            if (!__all_sync(ALL_LANES, high(entry) == uint32_t(number)) || !admit(stay.lane->wiring, word)) {
+                if (__any_sync(ALL_LANES, time - busy > LINGER))
+                    break;
+                continue;
+            }
+            relay(stay, number++, turn, word);
+            done[turn % CD_RELAY_SLOTS].word = CD_FIELD(word, done);
+            done[turn % CD_RELAY_SLOTS].value = CD_FIELD(word, done_value);
+            __syncwarp();
+            __threadfence_block();
+            relayed = ++turn;
+            busy = time;
+        }
+        while (__any_sync(ALL_LANES, posted != turn))
+            continue;
+        relay(stay, 0, turn, 0);
+        parking = true;
+    }
+
+    CD_INLINE void post(const cd_residence &stay)
+    {
+        for (uint64_t turn = first_turn(stay), number = stay.first;; turn++, number++) {
+            while (relayed == turn) {
+                if (parking) {
+                    /* Orders every completion before the word that lets the host launch again. */
+                    release(&stay.port->parked, stay.launch);
+                    return;
+                }
+            }
+            __threadfence_block();
+            uint32_t slot = turn % CD_RELAY_SLOTS;
+            bool failed = await_turn(stay.lane, turn) & TALLY_FAILED;
+
+            if (failed)
+                add(&stay.lane->relay[slot].tally, -TALLY_FAILED);
+            /* Orders the outputs and the latch before the news that the call has ended. */
+#ifndef CD_X_NOFENCE
+            fence();
+#endif
+            if (done[slot].word) {
+                poke(done[slot].word, done[slot].value);
+                fence();
+            }
+            poke(failed ? &stay.port->failed : &stay.port->succeeded, number);
+            posted = turn + 1;
+        }
+    }
+};
+
+/* Lives in a running block's shared memory. */
+struct Runner {
+    Block block;
+    cd_command command;
+    uint64_t operands[CD_OPERAND_BYTES / 8];
+
+    CD_INLINE void run(const cd_residence &stay)
+    {
+        uint32_t index = blockIdx.x - 1;
+
+        for (uint64_t turn = first_turn(stay);; turn++) {
+            uint64_t *tally = &stay.lane->relay[turn % CD_RELAY_SLOTS].tally;
+
+            if (threadIdx.x < WARP)
+                fetch(stay.lane, turn, index);
+            else if (threadIdx.x == WARP && turn)
+                await_turn(stay.lane, turn - 1);
+            __syncthreads();
+            bool parks = command.signature.op == CORDEE_OP_NONE;
+            bool ok = index >= command.signature.blocks ||
+                      dispatch(block, stay.lane, index, command, operands_at(operands));
+
+            __syncthreads();
+            if (threadIdx.x == WARP) {
+                if (!ok)
+                    atomicOr(reinterpret_cast<unsigned long long *>(tally), TALLY_FAILED);
+                /* With the barrier before it, this orders the block's outputs before its tally. */
+                asm volatile("red.release.gpu.global.add.u64 [%0], %1;" ::"l"(tally), "l"(TALLY_BLOCK)
+                             : "memory");
+            }
+            if (parks)
+                return;
+        }
+    }
+
+  private:
+    /* The acquire also drops whatever this multiprocessor has cached of the caller's buffers. */
+    CD_INLINE void fetch(cd_lane *lane, uint64_t turn, uint32_t index)
+    {
+        const auto &slot = lane->relay[turn % CD_RELAY_SLOTS];
+        uint64_t entry;
+
+        do
+            entry = acquire_local(&slot.words[lane_id()]);
+        while (!__all_sync(ALL_LANES, high(entry) == uint32_t(turn + 1)));
+        reinterpret_cast<uint32_t *>(&command)[lane_id()] = uint32_t(entry);
+        __syncwarp();
+        for (uint32_t i = lane_id(); i * 8 < command.operand_bytes && index < command.signature.blocks; i += WARP)
+            operands[i] = slot.operands[i];
+    }
+};
+
+} // namespace cd
+
+#endif

@@ -1,0 +1,202 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Memory accesses with an explicit order and scope, and loads and stores at any alignment. */
+#ifndef CORDEE_KERNELS_CUDA_ACCESS_CUH
+#define CORDEE_KERNELS_CUDA_ACCESS_CUH
+
+#include "lane.h"
+
+#define CD_INLINE __device__ __forceinline__
+/* For cold code at a call's end. A function call inside a loop makes the loop spill registers. */
+#define CD_OUTLINE inline __device__ __noinline__
+
+namespace cd
+{
+
+constexpr unsigned WARP = 32;
+constexpr unsigned ALL_LANES = ~0u;
+constexpr int MAX_RANKS = CORDEE_MAX_GPU_RANKS;
+
+#define CD_ACCESSORS(type, constraint, ptx, load, load_order, store, store_order)                  \
+    CD_INLINE type load(const type *from)                                                          \
+    {                                                                                              \
+        type value;                                                                                \
+        asm volatile("ld." load_order ".global." ptx " %0, [%1];"                                  \
+                     : "=" constraint(value)                                                       \
+                     : "l"(from)                                                                   \
+                     : "memory");                                                                  \
+        return value;                                                                              \
+    }                                                                                              \
+    CD_INLINE void store(type *to, type value)                                                     \
+    {                                                                                              \
+        asm volatile("st." store_order ".global." ptx " [%0], %1;" ::"l"(to), constraint(value)    \
+                     : "memory");                                                                  \
+    }
+
+/* At system scope, which covers the host and other GPUs. */
+CD_ACCESSORS(uint64_t, "l", "u64", peek, "relaxed.sys", poke, "relaxed.sys")
+CD_ACCESSORS(uint32_t, "r", "u32", peek, "relaxed.sys", poke, "relaxed.sys")
+CD_ACCESSORS(uint64_t, "l", "u64", acquire, "acquire.sys", release, "release.sys")
+CD_ACCESSORS(uint32_t, "r", "u32", acquire, "acquire.sys", release, "release.sys")
+/* Between the blocks of one rank. */
+CD_ACCESSORS(uint64_t, "l", "u64", acquire_local, "acquire.gpu", release_local, "release.gpu")
+
+CD_INLINE void fence()
+{
+    asm volatile("fence.acq_rel.sys;" ::: "memory");
+}
+
+CD_INLINE uint64_t add(uint64_t *word, uint64_t amount)
+{
+    return atomicAdd(reinterpret_cast<unsigned long long *>(word), amount);
+}
+
+CD_INLINE uint64_t now()
+{
+    uint64_t time;
+
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+    return time;
+}
+
+CD_INLINE uint32_t high(uint64_t word)
+{
+    return uint32_t(word >> 32);
+}
+
+CD_INLINE uint64_t join(uint32_t high, uint32_t low)
+{
+    return uint64_t(high) << 32 | low;
+}
+
+/*
+ * Eight bytes of payload as two packets. A 16-byte access is not atomic, but each 8-byte half is, so
+ * each half carries the epoch.
+ */
+struct Packets {
+    uint64_t first, second;
+
+    CD_INLINE static void send(void *to, uint32_t epoch, uint64_t payload)
+    {
+        asm volatile("st.relaxed.sys.global.v2.u64 [%0], {%1, %2};" ::"l"(to),
+                     "l"(join(epoch, uint32_t(payload))), "l"(join(epoch, high(payload)))
+                     : "memory");
+    }
+
+    CD_INLINE static Packets read(const void *from)
+    {
+        Packets packets;
+
+        asm volatile("ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];"
+                     : "=l"(packets.first), "=l"(packets.second)
+                     : "l"(from)
+                     : "memory");
+        return packets;
+    }
+
+    CD_INLINE bool are_of(uint32_t epoch) const
+    {
+        return high(first) == epoch && high(second) == epoch;
+    }
+
+    CD_INLINE uint64_t payload() const
+    {
+        return join(uint32_t(second), uint32_t(first));
+    }
+};
+
+/* What one thread moves at a time. */
+template <int WORDS>
+struct alignas(8 * WORDS) Unit {
+    static constexpr uint32_t BYTES = 8 * WORDS;
+
+    uint64_t words[WORDS];
+
+    /* Selects, because indexing by a variable would move the unit out of registers. */
+    CD_INLINE uint64_t word(int i) const
+    {
+        return i ? words[WORDS - 1] : words[0];
+    }
+};
+
+/* Up to 8 bytes at any address. Pairs of bytes cover all but the smallest types. */
+CD_INLINE uint64_t load_ragged(const char *from, uint32_t bytes)
+{
+    bool pairs = (uintptr_t(from) | bytes) % 2 == 0;
+    uint64_t word = 0;
+
+#pragma unroll 1
+    for (uint32_t at = 0; at < bytes; at += 1 + pairs)
+        word |= cd_load_element(from + at, 0, pairs ? 2 : 1) << 8 * at;
+    return word;
+}
+
+CD_INLINE void store_ragged(char *to, uint32_t bytes, uint64_t word)
+{
+    bool pairs = (uintptr_t(to) | bytes) % 2 == 0;
+
+#pragma unroll 1
+    for (uint32_t at = 0; at < bytes; at += 1 + pairs)
+        cd_store_element(to + at, 0, pairs ? 2 : 1, word >> 8 * at);
+}
+
+/*
+ * The unit at byte `at` of a buffer of `bytes`, with zeros past its end. `at` is inside it. With
+ * WHOLE the caller knows that the buffer is made of whole, aligned units.
+ */
+template <int WORDS, bool WHOLE = false>
+CD_INLINE Unit<WORDS> load(const void *buffer, uint32_t at, uint32_t bytes)
+{
+    const char *from = static_cast<const char *>(buffer) + at;
+    Unit<WORDS> unit;
+
+    __builtin_assume(__isGlobal(from));
+    if (WHOLE || __builtin_expect(bytes - at >= unit.BYTES && uintptr_t(buffer) % unit.BYTES == 0, 1))
+        return *reinterpret_cast<const Unit<WORDS> *>(from);
+    unit.words[0] = load_ragged(from, min(bytes - at, 8u));
+    if (WORDS == 2)
+        unit.words[WORDS - 1] = load_ragged(from + 8, min(bytes - at, 16u) - min(bytes - at, 8u));
+    return unit;
+}
+
+template <bool WHOLE = false, int WORDS>
+CD_INLINE void store(void *buffer, uint32_t at, uint32_t bytes, Unit<WORDS> unit)
+{
+    char *to = static_cast<char *>(buffer) + at;
+
+    __builtin_assume(__isGlobal(to));
+    if (WHOLE || __builtin_expect(bytes - at >= unit.BYTES && uintptr_t(buffer) % unit.BYTES == 0, 1)) {
+        *reinterpret_cast<Unit<WORDS> *>(to) = unit;
+        return;
+    }
+    store_ragged(to, min(bytes - at, 8u), unit.words[0]);
+    if (WORDS == 2)
+        store_ragged(to + 8, min(bytes - at, 16u) - min(bytes - at, 8u), unit.words[WORDS - 1]);
+}
+
+/* The block's first `threads` copy together, or zero if `from` is null. */
+CD_OUTLINE void copy(void *to, const void *from, uint64_t bytes, uint32_t threads)
+{
+    constexpr uint32_t DEPTH = 4, STRIDE = 1u << 30;
+    uint32_t step = threads * 16;
+
+    for (uint64_t done = 0; done < bytes; done += STRIDE) {
+        uint32_t size = uint32_t(cd_window(bytes, done, STRIDE));
+
+        for (uint32_t at = threadIdx.x * 16; at < size; at += DEPTH * step) {
+            Unit<2> units[DEPTH] = {};
+
+#pragma unroll
+            for (uint32_t i = 0; i < DEPTH; i++)
+                if (from && at + i * step < size)
+                    units[i] = load<2>(static_cast<const char *>(from) + done, at + i * step, size);
+#pragma unroll
+            for (uint32_t i = 0; i < DEPTH; i++)
+                if (at + i * step < size)
+                    store(static_cast<char *>(to) + done, at + i * step, size, units[i]);
+        }
+    }
+}
+
+} // namespace cd
+
+#endif

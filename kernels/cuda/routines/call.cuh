@@ -1,0 +1,156 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* One call as a thread sees it: waiting, signatures, and the flags that end a round of bulk data. */
+#ifndef CORDEE_KERNELS_CUDA_CALL_CUH
+#define CORDEE_KERNELS_CUDA_CALL_CUH
+
+#include "wait.cuh"
+
+namespace cd
+{
+
+/* As the culprit of a mismatch: block.signatures has every peer's, or a sender's and this rank's. */
+constexpr uint8_t UNJUDGED = 0xff, UNJUDGED_PAIR = 0xfe;
+
+struct Call {
+    Block &block;
+    const cd_command &command;
+    const uint32_t rank, ranks;
+    const uint32_t epoch; /* the low half of the sequence number */
+    uint32_t round = 0;   /* flags sent so far */
+    bool ok = true;       /* as far as this thread knows */
+    uint32_t suspicion = 0;
+
+    CD_INLINE Call(Block &block, const cd_command &command)
+        : block(block), command(command), rank(block.wiring.rank), ranks(block.wiring.ranks),
+          epoch(uint32_t(block.cursor.sequence) + 1)
+    {
+    }
+
+    CD_INLINE uint32_t peers() const
+    {
+        return ((1u << ranks) - 1) & ~(1u << rank);
+    }
+
+    CD_INLINE cd_inbox *inbox(uint32_t owner) const
+    {
+        return reinterpret_cast<cd_inbox *>(block.wiring.inboxes[owner]);
+    }
+
+    CD_INLINE cd_mark *mark(uint32_t owner, uint32_t sender) const
+    {
+        return &inbox(owner)->marks[epoch % 2][sender][block.index];
+    }
+
+    /* Waits until poll(), which gives the ranks that are still missing, gives none. */
+    template <class Poll>
+    CD_INLINE bool await(Poll poll)
+    {
+        Waiter waiter;
+        uint32_t missing;
+
+        while ((missing = poll()) && waiter.endure(block, command, round, missing))
+            continue;
+        waiter.finish(block);
+        ok &= !missing;
+        return !missing;
+    }
+
+    /* Notes a fault in a peer's data. It counts only if the signatures turn out to agree. */
+    CD_INLINE void suspect(cordee_status kind, uint32_t culprit)
+    {
+        suspicion = kind | culprit << 8;
+    }
+
+    /* A barrier, after which every thread knows whether any has failed. */
+    CD_INLINE bool agree()
+    {
+        return ok = __syncthreads_and(ok);
+    }
+
+    /*
+     * The clerk signs and verifies with four lanes a peer. In an uneven all-to-all, `shares` gives
+     * each peer a count of its own; it is null otherwise.
+     */
+    CD_INLINE void sign(const cd_share *shares)
+    {
+        uint32_t peer = lane_id() / 4, i = lane_id() % 4;
+
+        if (peers() >> peer & 1)
+            Packets::send(&mark(peer, rank)->signature[2 * i], epoch,
+                          shares && i == 1 ? shares[peer].send_bytes : signature_word(i));
+    }
+
+    CD_INLINE void verify(const cd_share *shares)
+    {
+        uint32_t peer = lane_id() / 4, i = lane_id() % 4;
+        bool differs = false;
+
+        if (peers() >> peer & 1) {
+            const uint64_t *from = &mark(rank, peer)->signature[2 * i];
+            uint64_t expected = shares && i == 1 ? shares[peer].receive_bytes : signature_word(i);
+            Packets got;
+
+            await([&] { return (got = Packets::read(from)).are_of(epoch) ? 0 : 1u << peer; });
+            reinterpret_cast<uint64_t *>(block.signatures)[lane_id()] = got.payload();
+            differs = got.payload() != expected;
+        }
+        __syncwarp();
+        ok = __all_sync(ALL_LANES, ok);
+        if (ok && differs)
+            block.raise(CORDEE_FAULT_MISMATCH, UNJUDGED);
+        ok &= !differs;
+    }
+
+    /*
+     * Ends a round with the twins on `with`: tells them that this block's writes are complete and its
+     * reads of earlier rounds over, and waits to be told the same. The whole block calls it.
+     */
+    CD_INLINE bool exchange_flags(uint32_t with, bool read_in_place = false)
+    {
+        uint32_t peer = lane_id();
+
+        round++;
+        if (!agree())
+            return false;
+        if (is_clerk() && read_in_place)
+            check_sources();
+        if (is_clerk() && ok && with >> peer & 1) {
+            const uint64_t *flag = &mark(rank, peer)->flag;
+
+            /* With the barrier before it, this orders the whole block's accesses before the flag. */
+            release(&mark(peer, rank)->flag, join(epoch, round));
+            await([&] {
+                uint64_t seen = acquire(flag);
+
+                return high(seen) == epoch && uint32_t(seen) >= round ? 0 : 1u << peer;
+            });
+        }
+        /* A long call must not go on writing outputs that a failed block has zeroed. */
+        if (threadIdx.x == 0)
+            ok = peek(&block.lane->wiring.mode) == CD_MODE_RUN;
+        return agree();
+    }
+
+  private:
+    CD_INLINE uint64_t signature_word(uint32_t i) const
+    {
+        const uint64_t *words = reinterpret_cast<const uint64_t *>(&command.signature);
+
+        return i & 2 ? (i & 1 ? words[3] : words[2]) : (i & 1 ? words[1] : words[0]);
+    }
+
+    /* A peer that failed may have zeroed what was just read. Its fault is on its way: wait for it. */
+    CD_INLINE void check_sources()
+    {
+        uint32_t peer = lane_id();
+
+        fence(); /* orders the block's reads before the load of `quit` */
+        if (peers() >> peer & 1)
+            await([&] { return peek(&inbox(rank)->quit[peer]) ? 1u << peer : 0; });
+        ok = __all_sync(ALL_LANES, ok);
+    }
+};
+
+} // namespace cd
+
+#endif

@@ -1,0 +1,128 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* The end of a call that failed: the latch, the hold under fail-stop, and the zeroed outputs. */
+#ifndef CORDEE_KERNELS_CUDA_FAILURE_CUH
+#define CORDEE_KERNELS_CUDA_FAILURE_CUH
+
+#include "call.cuh"
+
+namespace cd
+{
+
+CD_INLINE cd_device_latch judge(Block &block, const cd_command &command, const cd_operands &operands)
+{
+    int rank = int(block.wiring.rank), ranks = int(block.wiring.ranks);
+    cd_signature *all = block.signatures;
+
+    if (block.culprit == UNJUDGED_PAIR)
+        return cd_judge_pair(block.other, &all[0], rank, &all[1]);
+    all[rank] = command.signature;
+    /* In an uneven all-to-all, the count is between each pair. */
+    for (int peer = 0; peer < ranks && command.signature.op == CORDEE_OP_ALLTOALLV; peer++) {
+        cd_signature expected = all[peer];
+
+        expected.count = 0;
+        if (peer != rank && cd_signatures_agree(&expected, &command.signature)) {
+            expected.count = operands.shares[peer].receive_bytes;
+            if (expected.count != all[peer].count)
+                return cd_judge_pair(peer, &all[peer], rank, &expected);
+        }
+    }
+    for (int peer = 0; peer < ranks; peer++)
+        all[peer].count = all[peer].op == CORDEE_OP_ALLTOALLV ? 0 : all[peer].count;
+    return cd_judge_signatures(all, ranks);
+}
+
+CD_INLINE void report(Block &block, const cd_command &command, const cd_operands &operands)
+{
+    const cd_wiring &wiring = block.wiring;
+    cd_device_latch failure = {}, *latch = &wiring.port->latch;
+
+    failure.culprit = block.culprit;
+    failure.other = block.other;
+    if (block.culprit >= UNJUDGED_PAIR)
+        failure = judge(block, command, operands);
+    for (uint32_t peer = 0; peer < wiring.ranks && wiring.mode == CD_MODE_RUN && wiring.windows; peer++)
+        poke(&reinterpret_cast<cd_inbox *>(wiring.inboxes[peer])->quit[wiring.rank], uint64_t(1));
+    latch->culprit = failure.culprit;
+    latch->other = failure.other;
+    latch->sequence = block.cursor.sequence + cd_is_collective(command.signature.op);
+    latch->signatures[0] = failure.signatures[0];
+    latch->signatures[1] = failure.signatures[1];
+    /* Each release orders all of the above before a word that somebody tests. */
+    release(&latch->op, uint32_t(command.signature.op));
+    release(&latch->kind, uint32_t(block.kind));
+    release(&block.lane->wiring.mode, uint32_t(CD_MODE_FAILED));
+    block.reports = false;
+}
+
+/*
+ * One thread. It returns once the failure may show: when the latch is in the region, or under
+ * fail-stop not until the rank closes, since the watchdog is about to end the process. True
+ * if this block was the reporter.
+ */
+CD_OUTLINE bool settle(Block &block, const cd_command &command, const cd_operands &operands)
+{
+    const cd_wiring &wiring = block.wiring;
+    uint64_t heartbeat = 0, seen = now();
+
+    if (wiring.mode == CD_MODE_MUTED || wiring.mode == CD_MODE_GONE)
+        return false;
+    if (wiring.mode == CD_MODE_SUSPENDED)
+        block.raise(CORDEE_FAULT_MISUSE, wiring.rank, CD_MISUSE_SUSPENDED);
+    else if (wiring.mode == CD_MODE_RUN)
+        block.raise(block.overlaps ? CORDEE_FAULT_MISUSE : CORDEE_OK, wiring.rank, CD_MISUSE_OVERLAP);
+    bool reports = block.reports;
+    if (reports)
+        report(block, command, operands);
+    /* The reporter's block is running, and none of its threads waits any more. */
+    while (acquire(&block.lane->wiring.mode) == CD_MODE_FAILING)
+        continue;
+    while (wiring.fail_stop && !(command.flags & CD_TRIAL) && !peek(&wiring.pulse->stop) &&
+           !is_abandoned(wiring.pulse, heartbeat, seen))
+        __nanosleep(1000000);
+    return reports;
+}
+
+/*
+ * The reporter outstays the call's other blocks, so that its zeros are the last thing written. The
+ * limit is for a misuse, where another call may have taken their place.
+ */
+CD_INLINE void outstay(const Block &block)
+{
+    uint64_t began = now();
+
+    for (uint32_t other = 0; other < block.count; other++)
+        while (other != block.index && acquire(&block.lane->cursors[other].calls) <= block.cursor.calls &&
+               now() - began < CORDEE_MS(20))
+            continue;
+}
+
+/*
+ * The whole block, for a call that failed or may not run. Each such block zeroes all the outputs,
+ * which spares every routine a map of who owns what. True if the call counts as a success.
+ */
+CD_OUTLINE bool give_up(Block &block, const cd_command &command, const cd_operands &operands)
+{
+    unsigned op = command.signature.op;
+    bool muted = block.wiring.mode == CD_MODE_MUTED;
+
+    __syncthreads();
+    if (threadIdx.x == 0 && settle(block, command, operands))
+        outstay(block);
+    __syncthreads();
+    copy(command.out, nullptr, command.out_bytes, blockDim.x);
+    if (op == CORDEE_OP_ALLREDUCE_NORM)
+        copy(operands.norm.residual_out, nullptr, command.out_bytes, blockDim.x);
+    for (int i = 0; i < command.transfers; i++)
+        if (!operands.transfers[i].sending)
+            copy(operands.transfers[i].buffer, nullptr, operands.transfers[i].bytes, blockDim.x);
+    if (cd_is_exchange(op))
+        for (uint32_t row = threadIdx.x; row < command.signature.count; row += blockDim.x)
+            cd_write_row(op, &operands.exchange.tokens, row, cd_no_offer(CD_OFFER_PADDING));
+    __syncthreads();
+    return muted;
+}
+
+} // namespace cd
+
+#endif

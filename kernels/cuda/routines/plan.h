@@ -1,0 +1,190 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * Choosing a call's grid and algorithm. It uses only what all ranks agree on, and runs on the host
+ * for the stream and resident drivers and in the caller's kernel for the device driver.
+ */
+#ifndef CORDEE_KERNELS_CUDA_PLAN_H
+#define CORDEE_KERNELS_CUDA_PLAN_H
+
+#include "../../rules/norm.h"
+#include "lane.h"
+
+enum cd_algorithm {
+    CD_PACKETS,       /* one shot */
+    CD_PACKETS_TWICE, /* two shots */
+    CD_BULK,
+    CD_WIDE, /* the norm, with several blocks to a row */
+};
+
+/* Which routine runs a command. Those up to CD_ROUTINE_LOGITS have a kernel to themselves. */
+enum cd_routine {
+    CD_ROUTINE_SMALL_SUM,
+    CD_ROUTINE_WIDE_NORM,
+    CD_ROUTINE_OFFERS,
+    CD_ROUTINE_LOGITS,
+    CD_ROUTINE_OTHER,
+};
+
+/* The most that a rank sends in packets, over all peers. They double the bytes but save a fence. */
+#define CD_PACKET_LIMIT (256 * 1024)
+#define CD_TWO_SHOT_PACKET_LIMIT (768 * 1024)
+/* Polling host memory is slow, and each poll takes bandwidth from the data. */
+#define CD_STAGED_PACKET_LIMIT 2048
+
+#define CD_WORKER_WARPS (CD_MAX_THREADS / 32 - 1)
+
+CD_RULE bool cd_is_plain_sum(const struct cd_signature *signature)
+{
+    return signature->reduction == CORDEE_SUM && cd_is_fp32(signature->type);
+}
+
+/* One that the specialised routines can take: its buffers are whole, aligned units. */
+CD_RULE bool cd_is_tidy_sum(const struct cd_command *command)
+{
+    uint64_t bits = (uintptr_t)command->in | (uintptr_t)command->out | command->bytes | command->piece;
+
+    return cd_is_plain_sum(&command->signature) && !(bits & (command->algorithm == CD_BULK ? 15 : 7));
+}
+
+CD_RULE enum cd_routine cd_routine_of(const struct cd_command *command)
+{
+    unsigned op = command->signature.op;
+
+    if (op == CORDEE_OP_BARRIER || (op == CORDEE_OP_ALLREDUCE && command->algorithm != CD_BULK &&
+                                    cd_is_tidy_sum(command)))
+        return CD_ROUTINE_SMALL_SUM;
+    if (cd_is_exchange(op))
+        return op == CORDEE_OP_LOGITS ? CD_ROUTINE_LOGITS : CD_ROUTINE_OFFERS;
+    return command->algorithm == CD_WIDE ? CD_ROUTINE_WIDE_NORM : CD_ROUTINE_OTHER;
+}
+
+/* A block's part of a message. Whole 32-byte sectors, which keeps a cast output aligned too. */
+CD_RULE uint64_t cd_piece(uint64_t bytes, uint32_t blocks)
+{
+    return cd_round_up(cd_ceil_div(bytes, blocks), 32);
+}
+
+/* What a plan depends on, beside the command. */
+struct cd_terms {
+    uint32_t ranks;
+    uint32_t max_blocks;
+    uint32_t bulk_bytes;
+    bool staged;
+    bool fixed; /* the grid is the caller's: exactly max_blocks */
+};
+
+CD_RULE uint32_t cd_blocks_for(const struct cd_terms *terms, uint64_t work, uint32_t per_block)
+{
+    if (terms->fixed)
+        return terms->max_blocks;
+    return work ? (uint32_t)cd_least(cd_ceil_div(work, per_block), terms->max_blocks) : 1;
+}
+
+CD_RULE void cd_set_grid(struct cd_command *command, const struct cd_terms *terms,
+                         enum cd_algorithm algorithm, uint32_t blocks, uint64_t piece,
+                         uint64_t worker_warps)
+{
+    command->signature.blocks = (uint8_t)blocks;
+    command->algorithm = (uint8_t)algorithm;
+    command->parts = 1;
+    command->piece = piece;
+    command->slice = algorithm == CD_BULK ? terms->bulk_bytes / blocks / 128 * 128
+                                          : cd_packet_slice(blocks);
+    command->threads = (uint16_t)(32 + 32 * (worker_warps ? cd_least(worker_warps, CD_WORKER_WARPS) : 1));
+}
+
+/* A piece in whole rows of `row` bytes, or in whole sectors if that is 0. */
+CD_RULE uint64_t cd_piece_of_rows(uint64_t bytes, uint32_t blocks, uint32_t row)
+{
+    return row ? cd_ceil_div(bytes / row, blocks) * row : cd_piece(bytes, blocks);
+}
+
+/* A message of which each peer gets `bytes`. `splits` if two shots can stand in for that. */
+CD_RULE void cd_plan_message(struct cd_command *command, const struct cd_terms *terms,
+                             uint64_t bytes, bool splits, uint32_t row)
+{
+    uint32_t blocks = cd_blocks_for(terms, bytes, row ? row : 1024);
+    uint64_t piece = cd_piece_of_rows(bytes, blocks, row);
+
+    if (bytes * (terms->ranks - 1) <= (terms->staged ? CD_STAGED_PACKET_LIMIT : CD_PACKET_LIMIT) &&
+        2 * cd_round_up(piece, 8) <= cd_packet_slice(blocks)) {
+        cd_set_grid(command, terms, CD_PACKETS, blocks, piece, cd_ceil_div(piece, 256));
+        return;
+    }
+    if (splits && terms->ranks > 2 && !terms->staged && bytes <= CD_TWO_SHOT_PACKET_LIMIT) {
+        blocks = cd_blocks_for(terms, bytes, row ? row : 512 * terms->ranks);
+        piece = cd_piece_of_rows(bytes, blocks, row);
+        uint64_t share = cd_piece(piece, terms->ranks);
+
+        if (4 * share <= cd_packet_slice(blocks)) {
+            cd_set_grid(command, terms, CD_PACKETS_TWICE, blocks, piece, cd_ceil_div(share, 256));
+            return;
+        }
+    }
+    blocks = cd_blocks_for(terms, bytes, row ? row : 8192);
+    cd_set_grid(command, terms, CD_BULK, blocks, cd_piece_of_rows(bytes, blocks, row), CD_WORKER_WARPS);
+}
+
+CD_RULE void cd_plan_norm(struct cd_command *command, const struct cd_terms *terms,
+                          const cordee_norm *norm)
+{
+    uint32_t chunks = cd_norm_chunks(norm);
+    uint64_t parts = command->bytes && !terms->staged
+                         ? cd_least(cd_least(terms->max_blocks / norm->rows, 32), cd_ceil_div(chunks, 4))
+                         : 0;
+
+    if (parts && chunks <= parts * CD_WORKER_WARPS) {
+        uint64_t each = cd_ceil_div(chunks, parts);
+
+        parts = cd_ceil_div(chunks, each);
+        cd_set_grid(command, terms, CD_WIDE, (uint32_t)(norm->rows * parts), each, each);
+        command->parts = (uint8_t)parts;
+    } else {
+        cd_plan_message(command, terms, command->bytes, true, cd_norm_row_bytes(norm));
+        command->threads = CD_MAX_THREADS;
+    }
+}
+
+CD_RULE void cd_plan_exchange(struct cd_command *command, const struct cd_terms *terms,
+                              const cordee_tokens *tokens)
+{
+    bool logits = command->signature.op == CORDEE_OP_LOGITS;
+    uint32_t blocks = cd_blocks_for(terms, tokens->rows, logits ? 1 : 4), parts = 1;
+    uint64_t rows = cd_ceil_div(tokens->rows, blocks);
+
+    /* A caller's kernel has no barrier between calls, so its blocks keep to their own scratch. */
+    if (logits && !terms->fixed)
+        parts = (uint32_t)cd_least(cd_least(terms->max_blocks / blocks, 32),
+                                   cd_ceil_div((uint64_t)tokens->vocab, (uint64_t)terms->ranks * 4096));
+    cd_set_grid(command, terms, CD_PACKETS, blocks * parts, rows, logits ? CD_WORKER_WARPS : rows);
+    command->parts = (uint8_t)parts;
+}
+
+CD_RULE void cd_plan(struct cd_command *command, const union cd_operands *operands,
+                     const struct cd_terms *terms, unsigned op)
+{
+    uint32_t few = (uint32_t)cd_least(terms->max_blocks, CD_PIPE_BLOCKS);
+
+    if (op == CORDEE_OP_BARRIER || op == CORDEE_OP_ALLREDUCE) {
+        cd_plan_message(command, terms, command->bytes, true, 0);
+    } else if (cd_is_exchange(op)) {
+        cd_plan_exchange(command, terms, &operands->exchange.tokens);
+    } else if (op == CORDEE_OP_ALLREDUCE_NORM) {
+        cd_plan_norm(command, terms, &operands->norm);
+    } else if (op == CORDEE_OP_SENDRECV || op == CORDEE_OP_ALLTOALLV) {
+        /* No rank knows the others' sizes, so the grid cannot depend on them. */
+        cd_set_grid(command, terms, CD_BULK, op == CORDEE_OP_SENDRECV ? few : terms->max_blocks, 0,
+                    CD_WORKER_WARPS);
+    } else if (!cd_is_collective(op)) {
+        uint32_t blocks = cd_blocks_for(terms, command->bytes, 32 * 1024);
+
+        cd_set_grid(command, terms, CD_BULK, blocks, cd_piece(command->bytes, blocks),
+                    cd_ceil_div(command->bytes, 512));
+    } else {
+        cd_plan_message(command, terms, command->longest, false, 0);
+    }
+    /* Ranks that chose differently must not take each other's scratch for their own layout. */
+    command->signature.params ^= (uint64_t)command->algorithm << 8 | command->parts;
+}
+
+#endif

@@ -1,0 +1,225 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * The collectives that a cd_share per peer describes: reduce and reduce-scatter, which combine what
+ * arrives, and all-gather, broadcast and all-to-all, which only move it.
+ */
+#ifndef CORDEE_KERNELS_CUDA_SHARES_CUH
+#define CORDEE_KERNELS_CUDA_SHARES_CUH
+
+#include "allreduce.cuh"
+
+namespace cd
+{
+
+struct Shares {
+    CD_INLINE static void run(Call &call, const cd_operands &operands, bool)
+    {
+        take_pieces(call, operands.shares);
+        if (call.command.algorithm != CD_BULK)
+            staged(PacketWire(call));
+        else if (reads_in_place(call))
+            in_place(BulkWire(call), operands.shares);
+        else
+            staged(BulkWire(call));
+    }
+
+  private:
+    CD_INLINE static bool reduces(const Call &call)
+    {
+        return call.command.signature.reduction != 0;
+    }
+
+    /* Uneven all-to-all cuts each share by its own length, which both of its ends know. */
+    CD_INLINE static uint64_t piece_of(const Call &call, uint64_t bytes)
+    {
+        return call.command.signature.op == CORDEE_OP_ALLTOALLV ? cd_piece(bytes, call.block.count)
+                                                                : call.command.piece;
+    }
+
+    /* Puts this block's piece of each share into block.shares. */
+    CD_INLINE static void take_pieces(const Call &call, const cd_share *shares)
+    {
+        uint32_t peer = threadIdx.x;
+
+        if (peer < MAX_RANKS) {
+            cd_share share = peer < call.ranks ? shares[peer] : cd_share{};
+
+            if (reduces(call) && peer == call.rank) {
+                share.receive = call.command.out;
+                share.receive_bytes = share.send_bytes;
+            }
+            uint64_t sent = piece_of(call, share.send_bytes), sent_at = sent * call.block.index;
+            uint64_t got = piece_of(call, share.receive_bytes), got_at = got * call.block.index;
+
+            call.block.shares[peer] = {static_cast<const char *>(share.send) + sent_at,
+                                       cd_window(share.send_bytes, sent_at, sent),
+                                       static_cast<char *>(share.receive) + got_at,
+                                       cd_window(share.receive_bytes, got_at, got)};
+        }
+        sync_workers();
+    }
+
+    /* A stretch of one piece. */
+    struct Part {
+        char *start;
+        uint32_t bytes;
+    };
+
+    /* The same stretch of every piece. */
+    struct Step {
+        const cd_share *pieces;
+        uint64_t done;
+        uint32_t limit;
+
+        CD_INLINE Part sent(uint32_t peer) const
+        {
+            return {static_cast<char *>(const_cast<void *>(pieces[peer].send)) + done,
+                    uint32_t(cd_window(pieces[peer].send_bytes, done, limit))};
+        }
+
+        CD_INLINE Part received(uint32_t peer) const
+        {
+            return {static_cast<char *>(pieces[peer].receive) + done,
+                    uint32_t(cd_window(pieces[peer].receive_bytes, done, limit))};
+        }
+    };
+
+    /* The workers copy `bytes` from fetch(at) to use(at, unit). */
+    template <class Wire, class Fetch, class Use>
+    CD_INLINE static void relay(const Wire &wire, uint32_t bytes, Fetch fetch, Use use)
+    {
+        using Data = typename Wire::Data;
+
+        deal<Wire::WORDS == 1 ? 1 : 4, Data>(
+            wire, bytes, [&](uint32_t at, Data &unit) { unit = fetch(at); },
+            [&](uint32_t at, Data &unit) { use(at, unit); });
+    }
+
+    template <class Wire>
+    CD_INLINE static void push(const Wire &wire, Step step, uint32_t peer)
+    {
+        Part part = step.sent(peer);
+        uint32_t shot = wire.call.round;
+
+        relay(
+            wire, part.bytes, [&](uint32_t at) { return load<Wire::WORDS>(part.start, at, part.bytes); },
+            [&](uint32_t at, auto unit) { wire.put(peer, shot, at, unit); });
+    }
+
+    /* get(at, units) gives the peers' units of this rank's share. */
+    template <class Wire, class Get>
+    CD_INLINE static void combine(const Wire &wire, Step step, Get get)
+    {
+        using Held = Column<AnyReduction, Wire>;
+        const Call &call = wire.call;
+        Part in = step.sent(call.rank), out = step.received(call.rank);
+
+        deal<1, Held>(
+            wire, in.bytes,
+            [&](uint32_t at, Held &held) {
+                held.own = load<Wire::WORDS>(in.start, at, in.bytes);
+                get(at, held.units);
+            },
+            [&](uint32_t at, Held &held) {
+                store(out.start, at, out.bytes, held.result(call));
+            });
+    }
+
+    template <class Wire>
+    CD_INLINE static void receive(const Wire &wire, Step step, uint32_t shot, uint32_t peer)
+    {
+        Part part = step.received(peer);
+
+        relay(
+            wire, part.bytes, [&](uint32_t at) { return wire.get_one(peer, shot, at); },
+            [&](uint32_t at, auto unit) { store(part.start, at, part.bytes, unit); });
+    }
+
+    CD_INLINE static void copy_own(const Call &call)
+    {
+        const cd_share &own = call.block.shares[call.rank];
+
+        if (!reduces(call) && !is_clerk() && own.receive != own.send)
+            copy(own.receive, own.send, own.receive_bytes, workers());
+    }
+
+    /* The peers that still have anything to do with this block. Each pair agrees on this. */
+    CD_INLINE static uint32_t unfinished(const Call &call, uint64_t done)
+    {
+        uint32_t peers = 0;
+
+        if (call.command.signature.op != CORDEE_OP_ALLTOALLV)
+            return done < call.command.piece ? (1u << call.ranks) - 1 : 0;
+        for (uint32_t peer = 0; peer < call.ranks; peer++)
+            if (done < call.block.shares[peer].send_bytes || done < call.block.shares[peer].receive_bytes)
+                peers |= 1u << peer;
+        return peers & call.peers();
+    }
+
+    /* Calls body() for each of `peers`, starting after this rank so that no one is a hot spot. */
+    template <class Body>
+    CD_INLINE static void each(const Call &call, uint32_t peers, Body body)
+    {
+#pragma unroll 1
+        for (uint32_t i = 1; i < call.ranks; i++) {
+            uint32_t peer = call.rank + i - (call.rank + i >= call.ranks ? call.ranks : 0);
+
+            if (peers >> peer & 1)
+                body(peer);
+        }
+    }
+
+    template <class Wire>
+    CD_INLINE static void staged(const Wire &wire)
+    {
+        Call &call = wire.call;
+        Step step = {call.block.shares, 0, call.command.slice / (Wire::WORDS == 1 ? 2 : 1)};
+        uint32_t peers = call.peers();
+
+        do {
+            uint32_t shot = call.round;
+
+            each(call, peers, [&](uint32_t peer) { push(wire, step, peer); });
+            if (step.done == 0)
+                copy_own(call);
+            wire.complete(peers & call.peers());
+            if (reduces(call))
+                combine(wire, step,
+                        [&](uint32_t at, auto &units) { wire.get(call.peers(), shot, at, units); });
+            else
+                each(call, peers, [&](uint32_t peer) { receive(wire, step, shot, peer); });
+            step.done += step.limit;
+        } while (call.ok && (peers = unfinished(call, step.done)));
+    }
+
+    /* Reads the peers' buffers, then tells them that it has. */
+    CD_INLINE static void in_place(const BulkWire &wire, const cd_share *shares)
+    {
+        Call &call = wire.call;
+        cd_source source = cd_source_of(&call.command, call.rank);
+        uint64_t start = call.block.index * call.command.piece;
+        auto from = [&](uint32_t peer) {
+            return call.block.sources[peer] + start +
+                   cd_source_offset(source, &shares[call.rank], &shares[peer]);
+        };
+
+        copy_own(call);
+        if (!reduces(call) && !is_clerk())
+            each(call, call.peers(), [&](uint32_t peer) {
+                copy(call.block.shares[peer].receive, from(peer), call.block.shares[peer].receive_bytes, workers());
+            });
+        for (Step step = {call.block.shares, 0, 1u << 30};
+             reduces(call) && step.done < call.command.piece; step.done += step.limit)
+            combine(wire, step, [&](uint32_t at, auto &units) {
+#pragma unroll
+                for (uint32_t peer = 0; peer < MAX_RANKS; peer++)
+                    if (call.peers() >> peer & 1)
+                        units[peer] = load<2>(from(peer) + step.done, at, step.sent(call.rank).bytes);
+            });
+        call.exchange_flags(call.peers(), true);
+    }
+};
+
+} // namespace cd
+
+#endif

@@ -1,0 +1,108 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * The device wait. It spins on local memory. Only a long wait touches the region, and then through
+ * one thread of the rank at a time, because reads over the bus queue up behind each other.
+ */
+#ifndef CORDEE_KERNELS_CUDA_WAIT_CUH
+#define CORDEE_KERNELS_CUDA_WAIT_CUH
+
+#include "block.cuh"
+
+namespace cd
+{
+
+constexpr uint32_t FAST_POLLS = 256;
+constexpr uint32_t LOOK_PERIOD = 100000; /* ns */
+
+/* The backstop: whether the heartbeat has stood still for too long, given what was seen before. */
+CD_INLINE bool is_abandoned(const cd_pulse *pulse, uint64_t &heartbeat, uint64_t &seen)
+{
+    uint64_t beat = peek(&pulse->heartbeat), limit = peek(&pulse->backstop), time = now();
+
+    if (beat != heartbeat) {
+        heartbeat = beat;
+        seen = time;
+    }
+    return int64_t(time - seen) > int64_t(limit);
+}
+
+/* One thread's wait. */
+struct Waiter {
+    uint32_t polls = 0;
+    uint32_t closed = 0; /* as of its last look at the region */
+    bool published = false;
+
+    /* Call after each poll that found ranks missing. False once the call has failed. */
+    CD_INLINE bool endure(Block &block, const cd_command &command, uint32_t round, uint32_t missing)
+    {
+        if (__builtin_expect(polls < FAST_POLLS, 1)) {
+            polls++;
+            return true;
+        }
+        if (peek(&block.lane->wiring.mode) != CD_MODE_RUN)
+            return false;
+        /* The caller has polled since it learnt of the close, so nothing more is on its way. */
+        if (missing & closed) {
+            block.raise(CORDEE_FAULT_PEER_CLOSED, __ffs(int(missing & closed)) - 1);
+            return false;
+        }
+        if (!takes_turn(block.lane))
+            return true;
+        publish(block, command, round, missing);
+        return look(block, command);
+    }
+
+    /* Every thread that published withdraws, so the last write to the word is always a 0. */
+    CD_INLINE void finish(const Block &block)
+    {
+        if (published)
+            poke(&block.wiring.port->wait.awaited, uint64_t(0));
+    }
+
+  private:
+    CD_INLINE static bool takes_turn(cd_lane *lane)
+    {
+        uint64_t due = peek(&lane->next_look), time = now();
+
+        /* Unsigned, so that a clock that was set back does not put the next look off. */
+        return due - time > LOOK_PERIOD &&
+               atomicCAS(reinterpret_cast<unsigned long long *>(&lane->next_look), due,
+                         time + LOOK_PERIOD) == due;
+    }
+
+    CD_INLINE void publish(const Block &block, const cd_command &command, uint32_t round,
+                                  uint32_t missing)
+    {
+        cd_wait *wait = &block.wiring.port->wait;
+
+        poke(&wait->progress, ((block.cursor.calls + 1) << CD_ROUND_BITS) + round);
+        poke(&wait->sequence, block.cursor.sequence + cd_is_collective(command.signature.op));
+        poke(&wait->timeout, command.timeout);
+        poke(&wait->op, uint64_t(command.signature.op));
+        /* Orders the rest of the record before the word that makes it count. */
+        release(&wait->awaited, uint64_t(missing));
+        published = true;
+    }
+
+    CD_INLINE bool look(Block &block, const cd_command &command)
+    {
+        const cd_wiring &wiring = block.wiring;
+        cd_lane *lane = block.lane;
+        bool deaf = wiring.fail_stop || command.flags & CD_TRIAL;
+        bool faulted = uint32_t(peek(&wiring.alarm->fault)) && !deaf, stop = peek(&wiring.pulse->stop);
+        uint64_t heartbeat = peek(&lane->heartbeat), seen = peek(&lane->heartbeat_seen);
+        bool abandoned = is_abandoned(wiring.pulse, heartbeat, seen);
+
+        poke(&lane->heartbeat_seen, seen);
+        poke(&lane->heartbeat, heartbeat);
+        closed = uint32_t(acquire(&wiring.alarm->closed));
+        if (!faulted && !stop && !abandoned)
+            return true;
+        block.raise(faulted ? CORDEE_OK : (stop ? CORDEE_FAULT_PEER_CLOSED : CORDEE_FAULT_TIMEOUT), wiring.rank);
+        return false;
+    }
+};
+
+} // namespace cd
+
+#endif

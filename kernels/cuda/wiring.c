@@ -1,0 +1,125 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Writing what kernels find in device memory: the lanes and the windows. */
+#include "kernels/cuda/backend.h"
+
+#include "shm/clock.h"
+
+static cordee_status upload(const struct cd_cuda *cuda, const void *to, const void *pinned, size_t bytes)
+{
+    return CD_CU(cuMemcpyAsync, cd_address(to), cd_address(pinned), bytes, cuda->control);
+}
+
+static cordee_status fill(const struct cd_cuda *cuda, const void *to, uint32_t word, size_t bytes)
+{
+    return CD_CU(cuMemsetD32Async, cd_address(to), word, bytes / 4, cuda->control);
+}
+
+static cordee_status wire(struct cd_cuda *cuda, int channel, enum cd_mode mode)
+{
+    const struct cd_backend *backend = &cuda->base;
+    const struct cd_terms *terms = &cuda->terms;
+    struct cd_wiring *wiring = &cuda->pinned->lanes[channel].wiring;
+
+    *wiring = (struct cd_wiring){
+        .port = cd_on_device(cuda, cd_cuda_port(cuda, channel)),
+        .alarm = cd_on_device(cuda, &backend->region->header->alarm),
+        .pulse = cd_on_device(cuda, &cd_slot(backend->region, backend->rank)->pulse),
+        .rank = (uint32_t)backend->rank,
+        .ranks = terms->ranks,
+        .mode = mode,
+        .fail_stop = backend->fail_stop,
+        .max_blocks = terms->max_blocks,
+        .staged = terms->staged,
+        .bulk_bytes = terms->bulk_bytes,
+        .generation = backend->generation,
+        .windows = cuda->has_windows && !terms->staged ? cuda->state->windows : NULL,
+    };
+    for (uint32_t rank = 0; rank < terms->ranks && mode == CD_MODE_RUN; rank++)
+        wiring->inboxes[rank] =
+            cuda->scratch[rank].on_device + (size_t)channel * cd_inbox_bytes(terms->ranks);
+    return upload(cuda, &cuda->state->lanes[channel].wiring, wiring, sizeof(*wiring));
+}
+
+/* Packets get an epoch that has just passed, and so will not come again before they are scrubbed. */
+static cordee_status wipe_inbox(struct cd_cuda *cuda, int channel, uint32_t epoch)
+{
+    const struct cd_scratch *own = &cuda->scratch[cuda->base.rank];
+    size_t start = (size_t)channel * cd_inbox_bytes(cuda->terms.ranks);
+    size_t marks = offsetof(struct cd_inbox, marks), end = cd_bulk_at(cuda->terms.ranks, 0);
+
+    if (own->memory) {
+        uint32_t *words = (uint32_t *)((char *)own->memory + start);
+
+        for (size_t i = 0; i < end / 4; i++)
+            words[i] = i < marks / 4 ? 0 : epoch;
+        return CORDEE_OK;
+    }
+    CD_TRY(fill(cuda, own->on_device + start, 0, marks));
+    return fill(cuda, own->on_device + start + marks, epoch, end - marks);
+}
+
+static cordee_status arm_lane(struct cd_cuda *cuda, int channel, uint64_t sequence)
+{
+    struct cd_lane *lane = &cuda->state->lanes[channel];
+    struct cd_cursor *cursors = cuda->pinned->lanes[channel].cursors;
+
+    for (int block = 0; block < CD_MAX_BLOCKS; block++)
+        cursors[block] = (struct cd_cursor){sequence, cd_cuda_port(cuda, channel)->log.begun};
+    CD_TRY(upload(cuda, lane->cursors, cursors, sizeof(lane->cursors)));
+    CD_TRY(upload(cuda, &lane->log.sequence, &cursors->sequence, sizeof(sequence)));
+    CD_TRY(fill(cuda, &lane->claim, 0, offsetof(struct cd_lane, log) - offsetof(struct cd_lane, claim)));
+    CD_TRY(wipe_inbox(cuda, channel, (uint32_t)sequence));
+    return wire(cuda, channel, CD_MODE_RUN);
+}
+
+static cordee_status set_mode(struct cd_cuda *cuda, enum cd_mode mode, const uint64_t *sequences)
+{
+    bool pushed = cd_device_enter(cuda->device);
+    cordee_status status = CORDEE_OK;
+
+    for (int channel = 0; channel < cuda->base.region->channels && status == CORDEE_OK; channel++)
+        status = sequences ? arm_lane(cuda, channel, sequences[channel]) : wire(cuda, channel, mode);
+    if (status == CORDEE_OK)
+        status = cd_cuda_settle(cuda, cd_now() + CD_COPY_LIMIT);
+    cd_device_leave(pushed);
+    return status;
+}
+
+cordee_status cd_cuda_arm(struct cd_backend *backend, const uint64_t *sequences)
+{
+    return set_mode(cd_cuda_of(backend), CD_MODE_RUN, sequences);
+}
+
+cordee_status cd_cuda_disarm(struct cd_backend *backend, enum cd_mode mode)
+{
+    return set_mode(cd_cuda_of(backend), mode, NULL);
+}
+
+static cordee_status publish(struct cd_cuda *cuda, int index)
+{
+    struct cd_device_window *copy = &cuda->pinned->windows[index], *to = &cuda->state->windows[index];
+
+    memcpy(copy, &cuda->base.windows[index], sizeof(*copy));
+    /* Kernels may be looking, so the id, which makes the entry count, goes last. */
+    CD_TRY(upload(cuda, &to->bytes, &copy->bytes, sizeof(*copy) - sizeof(copy->id)));
+    CD_TRY(upload(cuda, &to->id, &copy->id, sizeof(copy->id)));
+    for (int channel = 0; channel < cuda->base.region->channels && !cuda->has_windows; channel++) {
+        struct cd_wiring *wiring = &cuda->pinned->lanes[channel].wiring;
+
+        wiring->windows = cuda->terms.staged ? NULL : cuda->state->windows;
+        CD_TRY(upload(cuda, &cuda->state->lanes[channel].wiring.windows, &wiring->windows, sizeof(void *)));
+    }
+    cuda->has_windows = true;
+    return cd_cuda_settle(cuda, cd_now() + CD_COPY_LIMIT);
+}
+
+void cd_cuda_publish_window(struct cd_backend *backend, int index)
+{
+    struct cd_cuda *cuda = cd_cuda_of(backend);
+    bool pushed = cd_device_enter(cuda->device);
+
+    /* A kernel that kept a stale window would read memory that is no longer mapped. */
+    if (publish(cuda, index) != CORDEE_OK)
+        cd_cuda_give_up(cuda);
+    cd_device_leave(pushed);
+}
