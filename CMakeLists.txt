@@ -40,12 +40,22 @@ if(CORDEE_SANITIZE)
   add_link_options(-fsanitize=${CORDEE_SANITIZE})
 endif()
 
+# The public headers as they are installed, for <cordee_device.cuh> and <cordee_race.h>.
+set(CORDEE_STAGED_INCLUDE ${PROJECT_BINARY_DIR}/include)
+file(MAKE_DIRECTORY ${CORDEE_STAGED_INCLUDE}/cordee)
+foreach(folder shm kernels)
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${CORDEE_STAGED_INCLUDE}/cordee/${folder}
+       SYMBOLIC)
+endforeach()
+
 include(packaging/cmake/cuda.cmake)
 
 file(GLOB sources CONFIGURE_DEPENDS
-     shm/*.c kernels/*.c kernels/rules/*.c kernels/host/*.c service/*.c api/*.c)
+     shm/*.c kernels/*.c kernels/rules/*.c kernels/host/*.c kernels/symmetric/host.c
+     service/*.c service/symmetric/*.c api/*.c)
 add_library(cordee_objects OBJECT ${sources})
-target_include_directories(cordee_objects PUBLIC ${PROJECT_SOURCE_DIR} api/include)
+target_include_directories(cordee_objects PUBLIC ${PROJECT_SOURCE_DIR} api/include
+                           ${CORDEE_STAGED_INCLUDE})
 target_compile_definitions(cordee_objects PUBLIC CD_HAVE_CUDA=$<BOOL:${CORDEE_HAVE_CUDA}>
                            PRIVATE CD_VERSION="${PROJECT_VERSION}")
 target_link_libraries(cordee_objects PUBLIC PkgConfig::DEPS Threads::Threads ${CMAKE_DL_LIBS} m)
@@ -53,15 +63,17 @@ target_link_libraries(cordee_objects PUBLIC PkgConfig::DEPS Threads::Threads ${C
 file(GLOB routines kernels/host/*.c)
 set_source_files_properties(${routines} PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 if(CORDEE_HAVE_CUDA)
-  file(GLOB sources CONFIGURE_DEPENDS kernels/cuda/*.c)
+  file(GLOB sources CONFIGURE_DEPENDS kernels/cuda/*.c kernels/symmetric/cuda.c)
   target_sources(cordee_objects PRIVATE ${sources})
   target_include_directories(cordee_objects SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
   cordee_embed_kernels(cordee_objects cd_kernel_image kernels/cuda/kernels.cu)
+  cordee_embed_kernels(cordee_objects cd_join_image kernels/symmetric/join.cu)
 endif()
 
 add_library(cordee SHARED)
 target_link_libraries(cordee PRIVATE cordee_objects)
-target_include_directories(cordee PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/api/include>)
+target_include_directories(cordee PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/api/include>
+                           $<BUILD_INTERFACE:${CORDEE_STAGED_INCLUDE}>)
 # nodelete: a thread that is stuck in the CUDA driver may outlive its group.
 target_link_options(cordee PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}/api/cordee.map
                     -Wl,-z,nodelete -Wl,--as-needed)
@@ -74,6 +86,7 @@ target_link_libraries(cordee_static PUBLIC cordee_objects)
 set_target_properties(cordee_static PROPERTIES OUTPUT_NAME cordee)
 
 include(packaging/cmake/install.cmake)
+add_subdirectory(service/supervisor)
 add_subdirectory(api/cli)
 add_subdirectory(api/examples)
 if(CORDEE_TESTS)

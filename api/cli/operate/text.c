@@ -1,0 +1,62 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#include "api/cli/operate/text.h"
+
+#include <string.h>
+
+#include "service/sentence.h"
+#include "shm/clock.h"
+#include "shm/error.h"
+#include "shm/names.h"
+
+void cli_put_text(FILE *out, const char *text, const char *escaped)
+{
+    while (*text) {
+        const unsigned char *bytes = (const unsigned char *)text;
+        int length = cli_utf8_length(text);
+
+        if (strchr(escaped, *text))
+            fputc('\\', out);
+        if (!length)
+            fputs("\xef\xbf\xbd", out);
+        else if (bytes[0] < ' ' || bytes[0] == 0x7f || (bytes[0] == 0xc2 && bytes[1] < 0xa0))
+            fputc(' ', out);
+        else
+            fwrite(text, 1, (size_t)length, out);
+        text += length ? length : 1;
+    }
+}
+
+void cli_put_line(FILE *out, const char *text)
+{
+    cli_put_text(out, text, "");
+    fputc('\n', out);
+}
+
+struct cli_time_text cli_time(uint64_t wall)
+{
+    struct timespec time = cd_timespec(wall);
+    struct cli_time_text out;
+    size_t length = strftime(out.text, sizeof(out.text), "%Y-%m-%dT%H:%M:%S",
+                             gmtime_r(&time.tv_sec, &(struct tm){0}));
+
+    snprintf(out.text + length, sizeof(out.text) - length, ".%03dZ", (int)(time.tv_nsec / 1000000));
+    return out;
+}
+
+void cli_json_fault(struct json *json, const cordee_fault *fault)
+{
+    char sentence[CD_ERROR_SIZE];
+
+    cd_format_fault(fault, sentence, sizeof(sentence));
+    json_string(json, "kind", cd_name(&cd_statuses, fault->kind));
+    json_string(json, "cause", cd_name(&cd_causes, fault->cause));
+    json_string(json, "remedy", cd_name(&cd_remedies, fault->remedy));
+    json_int(json, "culprit", fault->culprit);
+    json_int(json, "culprit_pid", fault->culprit_pid);
+    json_int(json, "reporter", fault->reporter);
+    json_int(json, "channel", fault->channel);
+    json_string(json, "op", cd_name(&cd_ops, fault->op));
+    json_uint(json, "sequence", fault->sequence);
+    json_string(json, "reason", fault->reason);
+    json_string(json, "sentence", sentence);
+}

@@ -1,0 +1,26 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#include "api/cli/operate/view.h"
+
+#include "shm/atomic.h"
+
+struct cli_uuid_text cli_uuid(const uint8_t uuid[16])
+{
+    struct cli_uuid_text out = {"GPU-"};
+    char *end = out.text + 4;
+
+    for (int i = 0; i < 16; i++)
+        end += sprintf(end, i >= 4 && i <= 10 && i % 2 == 0 ? "-%02x" : "%02x", uuid[i]);
+    return out;
+}
+
+uint64_t cli_awaited(const struct cd_region *region, int rank, int channel)
+{
+    return cd_port(region, rank, channel)->wait.awaited & cd_all_ranks(region->world_size);
+}
+
+const char *cli_timer_name(const struct cd_slot *slot)
+{
+    if (slot->state == CD_RANK_EMPTY)
+        return NULL;
+    return slot->io_uring ? "io_uring" : "timerfd";
+}

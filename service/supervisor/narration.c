@@ -1,0 +1,186 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* The supervisor's orders in words, for its log, its reports and systemd's status line. */
+#include "service/supervisor/watch.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <syslog.h>
+
+#include "service/meeting_wire.h"
+#include "service/sentence.h"
+#include "service/supervisor/report.h"
+#include "shm/atomic.h"
+#include "shm/clock.h"
+
+static CD_PRINTF(4, 5) void tell(const struct cd_supervisor *supervisor, const char *name,
+                                 int priority, const char *format, ...)
+{
+    const cordee_fault *fault = &supervisor->facts.fault;
+    char message[PATH_MAX + 2 * CD_ERROR_SIZE];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(message, sizeof(message), format, args);
+    va_end(args);
+    supervisor->plan.tell(&(struct cd_event){
+        .name = name,
+        .group = supervisor->plan.name,
+        .message = message,
+        .priority = priority,
+        .restarts = (int)cd_since(1, (uint64_t)supervisor->course.starts),
+        .fault = !strcmp(name, "fault") && fault->kind != CORDEE_OK ? fault : NULL,
+        .report = *supervisor->report ? supervisor->report : NULL});
+}
+
+static void save_report(struct cd_supervisor *supervisor, const char *note)
+{
+    struct cd_snapshot *snapshot = &supervisor->snapshot;
+    bool fresh = !*supervisor->report;
+
+    cd_copy_text(snapshot->seen.note, sizeof(snapshot->seen.note), note);
+    if (cd_report_save(snapshot, supervisor->premises.report_dir, supervisor->report) != CORDEE_OK)
+        tell(supervisor, "error", LOG_WARNING, "%s", cd_error());
+    else if (fresh)
+        tell(supervisor, "report", LOG_NOTICE, "to see more: cordee status %s", supervisor->report);
+}
+
+static void announce_trouble(struct cd_supervisor *supervisor)
+{
+    const struct cd_facts *facts = &supervisor->facts;
+    char *text = supervisor->trouble;
+
+    if (facts->fault.kind != CORDEE_OK) {
+        cd_format_fault(&facts->fault, text, CD_ERROR_SIZE);
+    } else if (facts->failed) {
+        int rank = __builtin_ctzll(facts->failed);
+
+        snprintf(text, CD_ERROR_SIZE, "process %d (pid %d) %s", rank,
+                 supervisor->keepers[rank].rank,
+                 cd_exit_text(supervisor->keepers[rank].wait_status).text);
+    } else {
+        snprintf(text, CD_ERROR_SIZE, "the ranks were not ready within %s",
+                 cd_duration(supervisor->plan.rules.start_timeout).text);
+    }
+    tell(supervisor, "fault", LOG_ERR, "%s", text);
+}
+
+static void announce_unstartable(const struct cd_supervisor *supervisor)
+{
+    const struct cd_keeper *keeper = &supervisor->keepers[cd_unstartable_rank(supervisor)];
+
+    tell(supervisor, "error", LOG_ERR, "cannot start %s: %s%s", supervisor->plan.command[0],
+         keeper->start_error ? "" : "it ",
+         keeper->start_error ? strerror(keeper->start_error)
+                             : cd_exit_text(keeper->wait_status).text);
+}
+
+static void announce_remedy(struct cd_supervisor *supervisor, const struct cd_order *order)
+{
+    const struct cd_course *course = &supervisor->course;
+    int limit = supervisor->plan.rules.max_restarts;
+    char text[CD_ERROR_SIZE], note[2 * CD_ERROR_SIZE + 2];
+
+    if (!*supervisor->trouble)
+        announce_trouble(supervisor);
+    if (course->goal == CD_GOAL_REPLACE)
+        snprintf(text, sizeof(text), "replacing %s (%d of %d)", cd_ranks(order->ranks).text,
+                 course->streak, limit);
+    else if (course->goal == CD_GOAL_RESTART)
+        snprintf(text, sizeof(text), "restarting the group (%d of %d)%s%s", course->streak, limit,
+                 order->why ? ", because " : "", order->why ? order->why : "");
+    else if (course->outcome == CD_OUTCOME_LIMIT)
+        snprintf(text, sizeof(text), "giving up, because the limit on restarts is %d", limit);
+    else
+        snprintf(text, sizeof(text), "ending the group");
+
+    bool shown = supervisor->facts.fault.kind != CORDEE_OK;
+    snprintf(note, sizeof(note), "%s%s%s", shown ? "" : supervisor->trouble, shown ? "" : "; ",
+             text);
+    /* Replacements have cleared some of the evidence that the first report holds. */
+    if (course->newcomers)
+        *supervisor->report = '\0';
+    save_report(supervisor, note);
+    tell(supervisor, "terminate", LOG_WARNING, "%s", text);
+}
+
+static void announce_finish(const struct cd_supervisor *supervisor, const struct cd_order *order)
+{
+    enum cd_outcome outcome = supervisor->course.outcome;
+
+    if (outcome == CD_OUTCOME_UNKILLABLE)
+        tell(supervisor, "exit", LOG_CRIT, "%s outlasted SIGKILL by %s; giving up",
+             cd_ranks(order->ranks).text, cd_duration(CD_KILL_LIMIT).text);
+    else if (outcome == CD_OUTCOME_FAULT || outcome == CD_OUTCOME_LIMIT)
+        tell(supervisor, "exit", LOG_ERR, "failed: %s", supervisor->trouble);
+    else if (outcome != CD_OUTCOME_UNSTARTABLE)
+        tell(supervisor, "exit", LOG_INFO, "all ranks have %s",
+             outcome == CD_OUTCOME_SUCCESS ? "finished" : "stopped");
+}
+
+static void close_incident(struct cd_supervisor *supervisor)
+{
+    *supervisor->report = '\0';
+    *supervisor->trouble = '\0';
+}
+
+void cd_narrate(struct cd_supervisor *supervisor, const struct cd_order *order)
+{
+    const struct cd_course *course = &supervisor->course;
+    const struct cd_rules *rules = &supervisor->plan.rules;
+
+    switch (order->step) {
+    case CD_STEP_START:
+        close_incident(supervisor);
+        tell(supervisor, "start", LOG_INFO, "starting %d rank%s of %s", rules->ranks,
+             rules->ranks == 1 ? "" : "s", supervisor->plan.command[0]);
+        break;
+    case CD_STEP_FAULT:
+        announce_trouble(supervisor);
+        save_report(supervisor, "waiting for the ranks to reset the group");
+        break;
+    case CD_STEP_RECOVERED:
+    case CD_STEP_HEALED:
+        tell(supervisor, "recovered", LOG_NOTICE, "the group has recovered, in generation %u",
+             supervisor->facts.fault.generation);
+        close_incident(supervisor);
+        break;
+    case CD_STEP_TERMINATE:
+        if (course->outcome == CD_OUTCOME_STOPPED)
+            tell(supervisor, "terminate", LOG_INFO, "stopping on signal %d (%s)",
+                 supervisor->stop_signal, strsignal(supervisor->stop_signal));
+        else if (course->outcome == CD_OUTCOME_UNSTARTABLE)
+            announce_unstartable(supervisor);
+        else
+            announce_remedy(supervisor, order);
+        break;
+    case CD_STEP_KILL:
+        tell(supervisor, "kill", LOG_WARNING, "%s did not end within %s; sending SIGKILL",
+             cd_ranks(order->ranks).text, cd_duration(rules->stop_timeout).text);
+        break;
+    case CD_STEP_BACK_OFF:
+        tell(supervisor, "back-off", LOG_INFO, "waiting %s",
+             cd_duration(cd_since(supervisor->facts.now, course->deadline)).text);
+        break;
+    case CD_STEP_REPLACE:
+        tell(supervisor, "replace", LOG_NOTICE, "starting %s anew", cd_ranks(order->ranks).text);
+        break;
+    case CD_STEP_FINISH:
+        announce_finish(supervisor, order);
+        break;
+    case CD_STEP_WAIT:
+        break;
+    }
+}
+
+void cd_publish(struct cd_supervisor *supervisor)
+{
+    char status[CD_ERROR_SIZE];
+
+    snprintf(status, sizeof(status), "%s; ranks: %d, restarts: %d",
+             cd_name(&cd_conditions, supervisor->diagnosis.group), supervisor->plan.rules.ranks,
+             (int)cd_since(1, (uint64_t)supervisor->course.starts));
+    cd_systemd_update(&supervisor->told, &supervisor->facts,
+                      *supervisor->trouble ? supervisor->trouble : status,
+                      supervisor->course.outcome == CD_OUTCOME_STOPPED);
+}

@@ -1,0 +1,167 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#include "service/supervisor/supervisor.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include "service/supervisor/environment.h"
+#include "service/supervisor/watch.h"
+#include "shm/atomic.h"
+#include "shm/clock.h"
+#include "shm/share.h"
+
+/* An exit wakes the supervisor at once. Anything else it sees at its next look. */
+#define PERIOD CORDEE_MS(100)
+
+/* Blocked signals reach even PID 1, which the kernel spares those that have no handler. */
+static sigset_t hold_signals(void)
+{
+    static const int forwarded[] = {SIGTERM, SIGINT, SIGQUIT, SIGHUP, SIGUSR1, SIGUSR2, SIGWINCH};
+    struct sigaction action;
+    sigset_t set;
+
+    signal(SIGCHLD, SIG_DFL); /* if it were ignored, children would leave no status */
+    sigemptyset(&set);
+    sigaddset(&set, SIGCHLD);
+    sigaddset(&set, SIGPIPE); /* losing the log must not end the group */
+    for (size_t i = 0; i < sizeof(forwarded) / sizeof(*forwarded); i++) {
+        sigaction(forwarded[i], NULL, &action);
+        /* nohup means it. A shell ignores SIGINT in a background job only for want of a group. */
+        if (forwarded[i] == SIGHUP && action.sa_handler == SIG_IGN)
+            continue;
+        sigaddset(&set, forwarded[i]);
+        sigprocmask(SIG_BLOCK, &set, NULL);
+        signal(forwarded[i], SIG_DFL);
+    }
+    return set;
+}
+
+static void start_ranks(struct cd_supervisor *supervisor, uint64_t ranks, bool replacement)
+{
+    if (!replacement) {
+        cd_close(&supervisor->region);
+        supervisor->founded = cd_now();
+        supervisor->port = cd_free_port();
+    }
+    CD_EACH_RANK(rank, ranks) {
+        struct cd_identity identity = {&supervisor->plan, rank, supervisor->course.starts - 1,
+                                       supervisor->port, replacement};
+        struct cd_launch launch = {supervisor->plan.command,
+                                   cd_assume_identity,
+                                   &identity,
+                                   {supervisor->premises.lock, supervisor->region}};
+
+        cd_keeper_start(&supervisor->keepers[rank], &launch);
+    }
+}
+
+static void carry_out(struct cd_supervisor *supervisor, const struct cd_order *order)
+{
+    int parting = supervisor->stop_signal ? supervisor->stop_signal : SIGTERM;
+
+    if (order->step == CD_STEP_START || order->step == CD_STEP_REPLACE)
+        start_ranks(supervisor, order->ranks, order->step == CD_STEP_REPLACE);
+    CD_EACH_RANK(rank, order->ranks) {
+        if (order->step == CD_STEP_TERMINATE)
+            cd_keeper_signal(&supervisor->keepers[rank], parting, true);
+        else if (order->step == CD_STEP_KILL)
+            cd_keeper_kill(&supervisor->keepers[rank]);
+    }
+}
+
+static void rest(struct cd_supervisor *supervisor, const sigset_t *held)
+{
+    uint64_t now = cd_now(), until = now + PERIOD;
+
+    if (supervisor->course.deadline > supervisor->facts.now)
+        until = cd_min(until, supervisor->course.deadline);
+    if (supervisor->told.next_ping)
+        until = cd_min(until, supervisor->told.next_ping);
+
+    struct timespec pause = cd_timespec(cd_since(now, until));
+    int signal = sigtimedwait(held, NULL, &pause);
+    bool stops = signal == SIGTERM || signal == SIGINT || signal == SIGQUIT;
+
+    if (stops && !supervisor->stop_signal) {
+        supervisor->stop_signal = signal;
+    } else if (signal > 0 && signal != SIGCHLD && signal != SIGPIPE) {
+        supervisor->hung_up |= signal == SIGHUP;
+        for (int rank = 0; rank < supervisor->plan.rules.ranks; rank++)
+            cd_keeper_signal(&supervisor->keepers[rank], signal, stops);
+    }
+}
+
+/* Routine looks leave the ports out. A report needs them, so a decision is made on a full look. */
+static cordee_status decide(struct cd_supervisor *supervisor, struct cd_order *order)
+{
+    struct cd_course before = supervisor->course;
+
+    CD_TRY(cd_look(supervisor, CD_DEPTH_SLOTS));
+    *order = cd_decide(&supervisor->plan.rules, &supervisor->course, &supervisor->facts);
+    if (order->step != CD_STEP_FAULT && order->step != CD_STEP_TERMINATE)
+        return CORDEE_OK;
+    supervisor->course = before;
+    CD_TRY(cd_look(supervisor, CD_DEPTH_PORTS));
+    *order = cd_decide(&supervisor->plan.rules, &supervisor->course, &supervisor->facts);
+    return CORDEE_OK;
+}
+
+static void run(struct cd_supervisor *supervisor)
+{
+    sigset_t held = hold_signals();
+    struct cd_order order;
+
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    do {
+        /* Looking fails only for want of memory, which is no reason to end a server. */
+        if (decide(supervisor, &order) != CORDEE_OK)
+            order = (struct cd_order){.step = CD_STEP_WAIT};
+        cd_narrate(supervisor, &order);
+        carry_out(supervisor, &order);
+        cd_publish(supervisor);
+        if (order.step == CD_STEP_WAIT)
+            rest(supervisor, &held);
+    } while (order.step != CD_STEP_FINISH);
+}
+
+static struct cd_ending conclude(const struct cd_supervisor *supervisor)
+{
+    struct cd_ending ending = {supervisor->course.outcome, supervisor->stop_signal, false};
+    struct cd_entry entry = cd_entry_of(supervisor->plan.name);
+    bool troubled = *supervisor->trouble;
+
+    if (ending.outcome == CD_OUTCOME_STOPPED && !supervisor->facts.failed && !troubled)
+        ending.outcome = CD_OUTCOME_SUCCESS;
+    for (int rank = 0; rank < supervisor->plan.rules.ranks; rank++)
+        ending.not_found |= supervisor->keepers[rank].start_error == ENOENT ||
+                            supervisor->keepers[rank].wait_status == W_EXITCODE(127, 0);
+    /* Ranks that end without closing leave a region that would pass for a crash. */
+    if (supervisor->region >= 0 && !troubled)
+        cd_directory_reclaim(&entry);
+    return ending;
+}
+
+cordee_status cd_supervise(const struct cd_plan *plan, struct cd_ending *ending)
+{
+    size_t shared = (size_t)plan->rules.ranks * sizeof(struct cd_keeper);
+    struct cd_supervisor supervisor = {.plan = *plan, .region = -1};
+
+    supervisor.keepers =
+        mmap(NULL, shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (supervisor.keepers == MAP_FAILED)
+        return cd_fail_errno("cannot map %zu bytes", shared);
+    cordee_status status = cd_premises_open(&supervisor.plan, &supervisor.premises);
+    if (status == CORDEE_OK) {
+        run(&supervisor);
+        *ending = conclude(&supervisor);
+    }
+    cd_snapshot_free(&supervisor.snapshot);
+    cd_close(&supervisor.region);
+    cd_premises_close(&supervisor.premises);
+    munmap(supervisor.keepers, shared);
+    return status;
+}
