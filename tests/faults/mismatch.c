@@ -85,9 +85,8 @@ static cordee_fault lose_a_call(struct cast *cast, bool skipped)
     cue(cast, EVERYONE, act_step, 0);
     cordee_fault fault = expect_mismatch(cast, sequence + 6);
 
-    /* A rank that is slow to finish the fifth may give way to the fault. */
     for (int r = 0; r < cast->crew.size; r++)
-        ck_assert(cast->parts[r].right == 5 || cast->parts[r].right == 4);
+        ck_assert_int_eq(cast->parts[r].right, 5);
     play(cast, EVERYONE, act_reset, 0);
     cast_stage(cast, driver, 2, 1000);
     cast_step(cast);

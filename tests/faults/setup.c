@@ -1,0 +1,236 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* A set-up that cannot succeed ends in one verdict, leaves nothing, and can be tried again. */
+#include <stdio.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "shm/directory.h"
+#include "tests/faults/rig/seams.h"
+#include "tests/faults/rig/system.h"
+
+#define RANKS 3
+
+struct baseline {
+    struct usage usage[RANKS];
+};
+
+static struct baseline baseline_of(struct cast *cast)
+{
+    struct baseline baseline;
+
+    /* A rank that has answered has finished starting. */
+    play(cast, EVERYONE, act_destroy, 0);
+    for (int r = 0; r < cast->crew.size; r++)
+        baseline.usage[r] = usage_of(cast->crew.pids[r]);
+    return baseline;
+}
+
+static void expect_verdict(struct cast *cast, uint64_t ranks, cordee_status status,
+                           const char *words)
+{
+    const char *first = cast->parts[__builtin_ctzll(ranks)].error;
+
+    hear(cast, ranks, status);
+    expect_contains(first, words);
+    CD_EACH_RANK(rank, ranks) {
+        ck_assert_str_eq(cast->parts[rank].error, first);
+        ck_assert_uint_lt(cast->parts[rank].took, PROMPTLY);
+    }
+}
+
+static void expect_no_trace(struct cast *cast, const struct baseline *baseline)
+{
+    for (int r = 0; r < cast->crew.size; r++)
+        if (cast->crew.pids[r])
+            expect_usage(cast->crew.pids[r], baseline->usage[r]);
+    ck_assert_int_eq(count_regions(cast->crew.name.text), 0);
+    ck_assert_int_eq(count_files(test_directory()), 0);
+}
+
+TEST(each_step_can_fail_on_each_rank)
+{
+    /* A log needs one more thread. A self-test waits a quarter of the time for a failed rank. */
+    cordee_options options = {.log = CORDEE_LOG_STDERR, .setup_timeout = CORDEE_SECONDS(8)};
+    struct cast *cast = cast_start(mode, RANKS, &options);
+    struct baseline baseline = baseline_of(cast);
+
+    for (int failing = 0; failing < RANKS; failing++) {
+        char words[64];
+        uint64_t step = 1;
+
+        snprintf(words, sizeof(words), "rank %d", failing);
+        for (;; step++) {
+            play(cast, RANK(failing), act_fail_at, step);
+            cue(cast, EVERYONE, act_join, 0);
+            if (answer_of(cast, failing) == CORDEE_OK)
+                break;
+            expect_verdict(cast, cd_all_ranks(RANKS), CORDEE_ERR_SYSTEM, INJECTED);
+            expect_contains(cast->parts[0].error, words);
+            expect_no_trace(cast, &baseline);
+        }
+        hear(cast, EVERYONE, CORDEE_OK);
+        expect(step > 12 && ask(cast, failing, act_fail_at, 0) == 1,
+               "set-up got past the failure of a step, or took only %d", (int)step - 1);
+        cast_stage(cast, mode, 2, 1000);
+        cast_step(cast);
+        play(cast, EVERYONE, act_destroy, 0);
+        expect_no_trace(cast, &baseline);
+    }
+    cast_close(cast);
+}
+
+TEST(a_missing_rank_is_named_at_the_first_deadline)
+{
+    struct cast *cast = cast_start(mode, RANKS, NULL);
+    struct baseline baseline = baseline_of(cast);
+
+    /* First the rank that holds the meeting is the one to lose patience, and then its guest. */
+    for (int impatient = 0; impatient <= 2; impatient += 2) {
+        cue(cast, RANK(0), act_join, impatient == 0 ? CORDEE_SECONDS(1) : 0);
+        eventually(count_files(test_directory()) || has_answered(cast, 0));
+        cue(cast, RANK(2), act_join, impatient == 2 ? CORDEE_SECONDS(1) : 0);
+        expect_verdict(cast, RANK(0) | RANK(2), CORDEE_ERR_DEADLINE, "rank 1 did not come");
+        expect_no_trace(cast, &baseline);
+    }
+    cast_join(cast);
+    cast_close(cast);
+}
+
+enum quirk {
+    SAME_RANK,
+    OTHER_SIZE,
+    OTHER_CHANNELS,
+    OTHER_TRANSPORT,
+    QUIRK_COUNT
+};
+
+static cordee_status act_join_with_quirk(struct rank *rank, struct part *part)
+{
+    cordee_options options = rank->options;
+    enum quirk quirk = (enum quirk)part->argument;
+    bool odd = rank->index == 2;
+
+    options.rank = odd && quirk == SAME_RANK ? 1 : rank->index;
+    options.world_size += odd && quirk == OTHER_SIZE;
+    options.channels = 1 + (odd && quirk == OTHER_CHANNELS);
+    options.transport =
+        odd && quirk == OTHER_TRANSPORT ? CORDEE_TRANSPORT_STAGED : CORDEE_TRANSPORT_DIRECT;
+    return cordee_create(&options, &rank->group);
+}
+
+TEST(ranks_that_disagree_are_all_refused)
+{
+    static const char *const words[QUIRK_COUNT] = {"two callers claim rank 1", "world_size",
+                                                   "rank 2 has 2 channels", "transport staged"};
+    struct cast *cast = cast_start(mode, RANKS, NULL);
+    struct baseline baseline = baseline_of(cast);
+
+    for (uint64_t quirk = 0; quirk < QUIRK_COUNT; quirk++) {
+        cue(cast, EVERYONE, act_join_with_quirk, quirk);
+        expect_verdict(cast, cd_all_ranks(RANKS), CORDEE_ERR_REFUSED, words[quirk]);
+        expect_no_trace(cast, &baseline);
+    }
+    cast_join(cast);
+    cast_close(cast);
+}
+
+TEST(a_rank_that_dies_in_set_up_is_named)
+{
+    /* Before it has the region, and once it holds its place. */
+    const uint64_t steps[] = {2, 7};
+
+    for (size_t i = 0; i < COUNT_OF(steps); i++) {
+        struct cast *cast = cast_start(mode, RANKS, NULL);
+        struct baseline baseline = baseline_of(cast);
+
+        play(cast, RANK(1), act_die_at, steps[i]);
+        cue(cast, EVERYONE, act_join, 0);
+        crew_reap(&cast->crew, 1);
+        expect_verdict(cast, RANK(0) | RANK(2), CORDEE_ERR_REFUSED, "rank 1 left");
+        expect_no_trace(cast, &baseline);
+        cast_close(cast);
+    }
+}
+
+TEST(running_out_of_descriptors_at_any_point_leaks_nothing)
+{
+    struct usage usage = usage_of(getpid());
+    struct rlimit usual, tight;
+    struct team *team = NULL;
+    int lowest = dup(STDERR_FILENO), failures = 0;
+
+    close(lowest);
+    ck_assert_int_eq(getrlimit(RLIMIT_NOFILE, &usual), 0);
+    tight = usual;
+    for (tight.rlim_cur = (rlim_t)lowest;; tight.rlim_cur++, failures++) {
+        ck_assert_int_eq(setrlimit(RLIMIT_NOFILE, &tight), 0);
+        cordee_status status = team_try_create(mode, 1, NULL, &team);
+
+        ck_assert_int_eq(setrlimit(RLIMIT_NOFILE, &usual), 0);
+        if (status == CORDEE_OK)
+            break;
+        expect_contains(cordee_last_error(), "Too many open files");
+        expect_usage(getpid(), usage);
+    }
+    ck_assert_int_gt(failures, 3);
+    team_run(team, issue_barrier, NULL, CORDEE_OK);
+    team_destroy(team);
+}
+
+TEST(a_living_groups_name_is_taken)
+{
+    struct cast *cast = cast_open(mode, 2, NULL);
+    struct cast *twin = cast_start(mode, 2, &(cordee_options){.name = cast->crew.name.text});
+
+    cue(twin, EVERYONE, act_join, 0);
+    expect_verdict(twin, RANK(0) | RANK(1), CORDEE_ERR_REFUSED, "already running");
+    cast_close(twin);
+    cast_step(cast);
+    ck_assert_int_eq(count_regions(cast->crew.name.text), 1);
+    cast_close(cast);
+}
+
+/* Every third life ends in its set-up, at a step that moves on each time. */
+static void live_and_be_killed(enum mode mode, const char *name, int life)
+{
+    struct cast *cast = cast_start(mode, 2, &(cordee_options){.name = name});
+    int victim = life % 2;
+
+    if (life % 3 == 0) {
+        play(cast, RANK(victim), act_die_at, 1 + (uint64_t)life / 6 % 13);
+        cue(cast, EVERYONE, act_join, 0);
+        crew_reap(&cast->crew, victim);
+    } else {
+        cast_join(cast);
+        play(cast, RANK(0), act_get_info, 0);
+        ck_assert_uint_eq(cast->parts[0].info.generation, 1);
+        ck_assert_uint_eq(cast->region.header->faults, 0);
+        ck_assert_uint_eq(cast_sequence(cast), cast->script.calls);
+        start_alone(cast, !victim);
+        crew_kill(&cast->crew, victim);
+    }
+    cast_abandon(cast);
+}
+
+TEST_WITHIN(300, ON_HOST, two_hundred_killed_lives_inherit_and_pile_up_nothing)
+{
+    struct cast *neighbour = cast_open(mode, 2, NULL);
+    struct group_name name = test_group_name();
+    struct usage usage = usage_of(neighbour->crew.pids[0]);
+
+    for (int life = 0; life < 200; life++) {
+        live_and_be_killed(mode, name.text, life);
+        ck_assert_int_le(count_regions(name.text), 2);
+        ck_assert_int_le(count_files(test_directory()), 1);
+        /* As logind does when its user logs out. */
+        if (life == 100)
+            cd_directory_remove(&neighbour->region);
+        ck_assert_int_eq(count_regions(neighbour->crew.name.text), life < 100);
+        if (life % 10 == 0)
+            cast_step(neighbour);
+    }
+    play(neighbour, RANK(1), act_abort, 0);
+    cast_recover(neighbour);
+    expect_usage(neighbour->crew.pids[0], usage);
+    cast_close(neighbour);
+}

@@ -1,0 +1,95 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Durations, numbers and reasons, to and from text. */
+#include <string.h>
+
+#include "shm/names.h"
+#include "tests/support/test.h"
+
+TEST(durations_are_read_as_people_write_them)
+{
+    const struct {
+        const char *text;
+        uint64_t duration;
+    } cases[] = {
+        {"0", 0},
+        {"0s", 0},
+        {"7us", 7000},
+        {"250ms", CORDEE_MS(250)},
+        {"1.5 s", CORDEE_MS(1500)},
+        {".1S", CORDEE_MS(100)},
+        {"0.3s", CORDEE_MS(300)},
+        {"2sec", CORDEE_SECONDS(2)},
+        {"10min", CORDEE_SECONDS(600)},
+        {"8760h", CORDEE_MAX_DURATION},
+    };
+
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        uint64_t duration = 1;
+
+        expect(cd_parse_duration(cases[i].text, &duration) && duration == cases[i].duration,
+               "\"%s\" gave %llu ns", cases[i].text, (unsigned long long)duration);
+    }
+}
+
+TEST(what_is_no_duration_is_refused)
+{
+    char huge[400] = "";
+    const char *const cases[] = {"",     "5",     "s",     ".s",   "-1s",   "1e3s",  "0x10s",
+                                 "infs", "1.2.s", "1,5 s", "1s 2", "8761h", "1 day", huge};
+
+    memset(huge, '9', sizeof(huge) - 2);
+    huge[sizeof(huge) - 2] = 's';
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        uint64_t duration = 1;
+
+        expect(!cd_parse_duration(cases[i], &duration) && duration == 1, "\"%s\" was taken",
+               cases[i]);
+    }
+}
+
+TEST(durations_are_written_to_be_read_back)
+{
+    const uint64_t cases[] = {0,
+                              CD_US(50),
+                              CORDEE_MS(250),
+                              CORDEE_MS(1500),
+                              CORDEE_SECONDS(600),
+                              CORDEE_SECONDS(86400),
+                              CORDEE_MAX_DURATION};
+
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        uint64_t duration;
+
+        expect(cd_parse_duration(cd_duration(cases[i]).text, &duration) && duration == cases[i],
+               "%llu ns is written as \"%s\"", (unsigned long long)cases[i],
+               cd_duration(cases[i]).text);
+    }
+    ck_assert_str_eq(cd_duration(CORDEE_MS(1500)).text, "1.5 s");
+}
+
+TEST(an_integer_must_be_whole_and_in_range)
+{
+    const char *const cases[] = {"", "x", "3x", "1.0", "-2", "9", "99999999999999999999"};
+    int64_t value = 5;
+
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        expect_status(cd_parse_integer("N", cases[i], -1, 8, &value), CORDEE_ERR_INVALID);
+        expect_contains(cordee_last_error(), "from -1 to 8");
+        ck_assert_int_eq(value, 5);
+    }
+    expect_ok(cd_parse_integer("N", "08", -1, 8, &value));
+    ck_assert_int_eq(value, 8);
+}
+
+TEST(a_reason_is_cut_between_characters)
+{
+    const char *const euro = "a\xe2\x82\xac";
+    char text[8];
+
+    for (size_t size = 1; size <= 5; size++) {
+        cd_copy_text(text, size, euro);
+        ck_assert_str_eq(text, size == 5 ? euro : (size > 1 ? "a" : ""));
+    }
+    cd_copy_text(text, sizeof(text), NULL);
+    ck_assert_str_eq(text, "");
+}

@@ -1,0 +1,303 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* The watchdog's decisions, on a clock that the test turns. Rank 0 is the one that judges. */
+#include "service/verdict.h"
+
+#include <string.h>
+
+#include "kernels/rules/command.h"
+#include "shm/latch.h"
+#include "shm/ring.h"
+#include "tests/unit/model.h"
+
+#define RANKS 4
+#define T CORDEE_SECONDS(1)
+#define NEVER UINT64_MAX
+
+static struct cd_region region;
+static struct cd_watch watch;
+static cordee_fault fault;
+static uint64_t now;
+static uint64_t stopped; /* ranks whose hearts do not beat */
+
+static struct cd_slot *slot(int rank)
+{
+    return cd_slot(&region, rank);
+}
+
+static struct cd_port *port(int rank)
+{
+    return cd_port(&region, rank, 0);
+}
+
+static bool tick(void)
+{
+    CD_EACH_RANK(rank, cd_all_ranks(RANKS) & ~stopped)
+        slot(rank)->pulse.heartbeat = now;
+    fault = cd_fault_of(CORDEE_OK, 0, 1);
+    cd_watch_advance(&watch, now);
+    return cd_judge_time(&region, 0, &watch, &fault);
+}
+
+static void begin(void)
+{
+    cd_region_unmap(&region);
+    region = model_region(RANKS, 2);
+    watch = (struct cd_watch){0};
+    now = CORDEE_SECONDS(1000);
+    stopped = 0;
+    for (int rank = 0; rank < RANKS; rank++)
+        slot(rank)->timeout = T;
+    ck_assert(!tick());
+}
+
+/* Ticks from now on for at most `duration`. Gives how long it took to find a fault, or NEVER. */
+static uint64_t run_for(uint64_t duration)
+{
+    for (uint64_t start = now;; now += CD_TICK) {
+        if (tick())
+            return now - start;
+        if (now - start >= duration)
+            return NEVER;
+    }
+}
+
+#define expect_quiet(duration) ck_assert_uint_eq(run_for(duration), NEVER)
+
+#define expect_timeout(after, blamed, why)                                                         \
+    do {                                                                                           \
+        ck_assert_uint_eq(run_for(700 * T), after);                                                \
+        ck_assert_int_eq(fault.kind, CORDEE_FAULT_TIMEOUT);                                        \
+        ck_assert_int_eq(fault.culprit, blamed);                                                   \
+        ck_assert_int_eq(fault.cause, CORDEE_CAUSE_##why);                                         \
+    } while (0)
+
+static struct cd_wait *await(int rank, int channel, uint64_t peers)
+{
+    struct cd_wait *wait = &cd_port(&region, rank, channel)->wait;
+
+    *wait = (struct cd_wait){peers, wait->progress + 1, 18234, 0, CORDEE_OP_ALLREDUCE};
+    return wait;
+}
+
+static void submit(int rank, uint64_t timeout)
+{
+    cd_ring_put(port(rank),
+                &(struct cd_command){.signature.op = CORDEE_OP_BARRIER, .timeout = timeout});
+}
+
+TEST(a_wait_runs_out_at_its_timeout_and_an_idle_rank_never)
+{
+    begin();
+    expect_quiet(100 * T);
+    ck_assert_uint_eq(watch.due, UINT64_MAX);
+
+    await(0, 1, cd_bit(2));
+    expect_quiet(0);
+    ck_assert_uint_eq(watch.due, now + T);
+    expect_timeout(T, 2, ABSENT);
+    ck_assert(fault.channel == 1 && fault.op == CORDEE_OP_ALLREDUCE && fault.sequence == 18234);
+    ck_assert_str_eq(fault.reason, "no progress for 1 s");
+}
+
+TEST(only_progress_restarts_a_wait)
+{
+    begin();
+    for (int round = 0; round < 10; round++) {
+        await(0, 0, cd_bit(1));
+        expect_quiet(T - CD_TICK);
+    }
+
+    /* Blocks that are in different rounds publish in turn. */
+    struct cd_wait *wait = await(0, 0, cd_bit(1));
+    expect_quiet(T / 4);
+    wait->progress--;
+    expect_quiet(T / 4);
+    wait->progress++;
+    expect_timeout(T / 2, 1, ABSENT);
+}
+
+TEST(a_calls_own_timeout_and_a_changed_one_apply)
+{
+    begin();
+    await(0, 0, cd_bit(1))->timeout = 5 * T;
+    expect_timeout(5 * T, 1, ABSENT);
+    await(0, 0, cd_bit(1))->timeout = CD_WAIT_IDLE;
+    expect_quiet(100 * T);
+
+    await(0, 0, cd_bit(1));
+    expect_quiet(T / 2);
+    slot(0)->timeout = 3 * T;
+    expect_timeout(5 * T / 2, 1, ABSENT);
+}
+
+TEST(the_default_timeout_counts_from_the_last_ranks_readiness)
+{
+    begin();
+    slot(0)->timeout = 0;
+    for (int rank = 0; rank < RANKS - 1; rank++)
+        slot(rank)->ready = 1;
+    await(0, 0, cd_bit(3));
+    expect_timeout(CD_WARM_UP_TIMEOUT, 3, ABSENT);
+
+    await(0, 0, cd_bit(3));
+    expect_quiet(100 * T);
+    slot(3)->readied = now;
+    slot(3)->ready = 1;
+    expect_timeout(CD_READY_TIMEOUT, 3, ABSENT);
+    ck_assert_uint_eq(cd_timeout_of(&region, 1), T);
+}
+
+TEST(any_ranks_lease_extends_patience)
+{
+    begin();
+    strcpy(slot(1)->lease_reason, "compiling");
+    slot(1)->lease_end = now + 90 * T;
+    await(0, 0, cd_bit(1));
+    expect_timeout(90 * T, 1, ABSENT);
+    ck_assert_str_eq(fault.reason, "its lease (compiling) ran out");
+
+    /* A bystander's, released early. */
+    slot(2)->lease_end = now + 90 * T;
+    await(0, 0, cd_bit(1));
+    expect_quiet(10 * T);
+    slot(2)->lease_released = now;
+    slot(2)->lease_end = 0;
+    expect_timeout(T, 1, ABSENT);
+
+    /* One that ends before the timeout would does not shorten it. */
+    slot(1)->lease_end = now + T / 10;
+    await(0, 0, cd_bit(1));
+    expect_timeout(T, 1, ABSENT);
+}
+
+TEST(time_that_the_watchdog_was_frozen_is_not_counted)
+{
+    begin();
+    await(0, 0, cd_bit(1));
+    expect_quiet(T / 4);
+    now += 3600 * T + CD_TICK;
+    expect_timeout(3 * T / 4 - CD_TICK, 1, ABSENT);
+
+    /* Nor against peers that were frozen with it, and wake later. */
+    begin();
+    stopped = cd_bit(2);
+    now += 3600 * T;
+    expect_timeout(2 * T, 2, STOPPED);
+}
+
+TEST(blame_falls_on_the_rank_furthest_behind)
+{
+    begin();
+    port(1)->log.sequence = port(3)->log.sequence = 7;
+    port(2)->log.sequence = 6;
+    await(0, 0, 0xe);
+    expect_timeout(T, 2, ABSENT);
+
+    submit(2, 0);
+    expect_timeout(0, 2, STUCK);
+
+    stopped = cd_bit(3);
+    await(0, 0, 0xe);
+    expect_timeout(T, 3, STOPPED);
+}
+
+TEST(blame_follows_waits_across_channels)
+{
+    begin();
+    await(0, 0, cd_bit(3));
+    await(3, 1, cd_bit(1));
+    await(1, 0, cd_bit(2));
+    expect_timeout(T, 2, ABSENT);
+
+    await(2, 0, cd_bit(3));
+    port(0)->log.sequence = port(2)->log.sequence = port(3)->log.sequence = 1;
+    expect_timeout(0, 1, CYCLE);
+
+    /* What a stopped rank last said that it awaits is stale. */
+    stopped = cd_bit(3);
+    await(0, 0, cd_bit(3));
+    expect_timeout(T, 3, STOPPED);
+}
+
+TEST(a_call_that_does_not_start_is_its_own_ranks_fault)
+{
+    const uint64_t timeouts[][2] = {{0, T}, {T / 2, T / 2}, {9 * T, 9 * T}, {CD_WAIT_IDLE, T}};
+
+    for (size_t i = 0; i < COUNT_OF(timeouts); i++) {
+        begin();
+        port(0)->log.sequence = 41;
+        submit(0, timeouts[i][0]);
+        expect_timeout(timeouts[i][1], 0, STUCK);
+        ck_assert(fault.op == CORDEE_OP_BARRIER && fault.sequence == 42);
+    }
+
+    /* A queue that moves is not stuck, and nor is a CPU that is at work on a large call. */
+    for (int call = 0; call < 5; call++) {
+        port(0)->succeeded++;
+        submit(0, 0);
+        expect_quiet(T / 2);
+    }
+    port(0)->log.begun = 1;
+    expect_quiet(100 * T);
+}
+
+TEST(a_step_runs_out_outside_any_call)
+{
+    begin();
+    slot(0)->step_begin = now;
+    expect_quiet(T / 2);
+    slot(0)->step_begin = now;
+    expect_timeout(T, 0, STEP);
+    ck_assert_int_eq(fault.channel, -1);
+
+    /* Each wait in it is short, but together they are too long. */
+    slot(0)->step_begin = now;
+    slot(0)->step_limit = 2 * T;
+    for (int call = 0; call < 3; call++) {
+        await(0, 1, cd_bit(3));
+        expect_quiet(T / 2);
+    }
+    await(0, 1, cd_bit(3));
+    expect_timeout(T / 2, 3, ABSENT);
+    ck_assert_str_eq(fault.reason, "a step took more than 2 s");
+}
+
+TEST(silence_is_a_fault_unless_the_rank_has_left_or_leased)
+{
+    begin();
+    stopped = cd_bit(1) | cd_bit(2);
+    slot(1)->state = CD_RANK_CLOSED;
+    slot(0)->timeout = T / 100;
+    expect_timeout(2 * T, 2, STOPPED);
+
+    slot(2)->lease_end = now + 30 * T;
+    expect_timeout(30 * T, 2, STOPPED);
+}
+
+#define expect_health(wanted)                                                                      \
+    ck_assert_int_eq(cd_health_of(&region, 1, now), CORDEE_HEALTH_##wanted)
+
+TEST(health_has_an_order_of_precedence)
+{
+    begin();
+    expect_health(STARTING);
+    slot(1)->ready = 1;
+    expect_health(IDLE);
+    slot(1)->progressed = now;
+    expect_health(WORKING);
+    now += T;
+    expect_health(IDLE);
+    cd_port(&region, 1, 1)->launched = 1;
+    expect_health(WORKING);
+    slot(1)->lease_end = now + 1;
+    expect_health(BUSY);
+    slot(1)->state = CD_RANK_SUSPENDED;
+    expect_health(SUSPENDED);
+
+    cd_latch_poison(&region, 2, CORDEE_FAULT_POISONED, "");
+    expect_health(FAULTED);
+    /* That fault is the one that a newcomer has come to mend. */
+    slot(1)->state = CD_RANK_MUTED;
+    now += T;
+    expect_health(STARTING);
+}
