@@ -86,6 +86,7 @@ target_link_libraries(cordee_static PUBLIC cordee_objects)
 set_target_properties(cordee_static PROPERTIES OUTPUT_NAME cordee)
 
 include(packaging/cmake/install.cmake)
+include(packaging/cmake/service.cmake)
 add_subdirectory(service/supervisor)
 add_subdirectory(api/cli)
 add_subdirectory(api/examples)

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "service/notifier.h"
+#include "service/symmetric/heap.h"
 #include "service/watchdog.h"
 #include "service/xid.h"
 #include "shm/clock.h"
@@ -46,6 +47,7 @@ void cd_group_free(struct cordee_group *group)
     bool unused = cd_xid_watch_stop(group->xid_watch);
     unused &= cd_notifier_stop(group->notifier);
     unused &= !group->backend || group->backend->ops->close(group->backend);
+    cd_heap_free(group, unused);
     cd_lock_drop(&group->lock);
     if (unused) {
         cd_region_unmap(&group->region);

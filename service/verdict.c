@@ -129,6 +129,13 @@ static uint64_t deadline_of(const struct court *court, uint64_t since, uint64_t 
     return deadline;
 }
 
+uint64_t cd_deadline_of(const struct cd_region *region, int rank, uint64_t since)
+{
+    struct court court = {.region = region, .rank = rank, .timeout = cd_timeout_of(region, rank)};
+
+    return deadline_of(&court, since, court.timeout);
+}
+
 static void restart(struct cd_stopwatch *stopwatch, const struct cd_watch *watch, uint64_t mark)
 {
     *stopwatch = (struct cd_stopwatch){true, mark, watch->now, watch->frozen};

@@ -47,6 +47,9 @@ bool cd_all_ready(const struct cd_region *region);
 /* The timeout in force for a rank's waits. */
 uint64_t cd_timeout_of(const struct cd_region *region, int rank);
 
+/* When that runs out for a wait that began at `since`, as the leases now stand. */
+uint64_t cd_deadline_of(const struct cd_region *region, int rank, uint64_t since);
+
 /* Calls that a rank has enqueued on a channel and that have not ended. */
 uint64_t cd_in_flight(const struct cd_port *port);
 

@@ -33,14 +33,6 @@ if(CORDEE_WERROR)
   list(APPEND CORDEE_NVCC_FLAGS -Werror all-warnings)
 endif()
 
-# The public headers as they are installed, for device code that includes <cordee_device.cuh>.
-set(CORDEE_STAGED_INCLUDE ${PROJECT_BINARY_DIR}/include)
-file(MAKE_DIRECTORY ${CORDEE_STAGED_INCLUDE}/cordee)
-foreach(folder shm kernels)
-  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${CORDEE_STAGED_INCLUDE}/cordee/${folder}
-       SYMBOLIC)
-endforeach()
-
 # Compiles `source` to a fatbin, which `target` sees as `extern const char symbol[]`. Any further
 # arguments go to nvcc.
 function(cordee_embed_kernels target symbol source)

@@ -1,0 +1,1 @@
+../../shm/cordee_symmetric_types.h

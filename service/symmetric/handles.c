@@ -1,0 +1,172 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* The life of a handle. Callers hold only its number, so a stale one is an error and no worse. */
+#include "service/symmetric/heap.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "service/window.h"
+#include "shm/atomic.h"
+#include "shm/clock.h"
+
+#define GRACE CORDEE_SECONDS(1) /* for calls in flight to end */
+
+static struct cd_handle *handles;
+static cordee_symmetric last_id;
+
+void cd_handle_list(struct cd_handle *handle)
+{
+    handle->id = ++last_id;
+    handle->next = handles;
+    handles = handle;
+}
+
+void cd_handle_free(struct cd_handle *handle)
+{
+    for (int rank = 0; rank < handle->ranks; rank++) {
+        cd_segment_release(handle->buffers.segments[rank]);
+        cd_segment_release(handle->pads.segments[rank]);
+    }
+    cd_block_release(handle->block);
+    free(handle);
+}
+
+static bool is_stale(const struct cd_handle *handle)
+{
+    return cd_load(&handle->group->region.header->replacements) != handle->replacements;
+}
+
+const struct cd_handle *cd_handle_cached(const struct cordee_group *group, const void *buffer,
+                                         const cordee_shape *shape)
+{
+    for (const struct cd_handle *handle = handles; handle; handle = handle->next)
+        if (handle->group == group && handle->buffers.starts[handle->rank] == buffer &&
+            !handle->closed && !handle->block->freed && !is_stale(handle) &&
+            !memcmp(&handle->shape, shape, sizeof(*shape)))
+            return handle;
+    return NULL;
+}
+
+/* NULL if it is closed. */
+static cordee_status find(cordee_symmetric id, struct cd_handle **result)
+{
+    struct cd_handle *handle = handles;
+
+    if (!id || id > last_id)
+        return cd_invalid("handle is %" PRIu64 ", which no rendezvous has given out", id);
+    while (handle && (handle->id != id || handle->closed))
+        handle = handle->next;
+    *result = handle;
+    return CORDEE_OK;
+}
+
+static cordee_status take(cordee_symmetric id, struct cd_handle **result)
+{
+    struct cd_handle *handle;
+
+    CD_TRY(find(id, &handle));
+    if (!handle)
+        return cd_fail(CORDEE_ERR_STATE, "the symmetric handle is closed");
+    if (!handle->group)
+        return cd_fail(CORDEE_ERR_STATE,
+                       "the symmetric handle's group is destroyed; it can only be closed");
+    if (is_stale(handle))
+        return cd_fail(CORDEE_ERR_STATE,
+                       "a rank of group %s was replaced, and the symmetric handle leads to the old "
+                       "one's memory; rendezvous again, then close it",
+                       handle->group->config.name);
+    handle->users++;
+    *result = handle;
+    return CORDEE_OK;
+}
+
+cordee_status cd_handle_take(cordee_symmetric id, struct cd_handle **handle)
+{
+    return CD_LOCKED(take(id, handle));
+}
+
+cordee_status cd_handle_give_back(struct cd_handle *handle, cordee_status status)
+{
+    cd_symmetric_lock();
+    handle->users--;
+    return cd_symmetric_unlock(status);
+}
+
+static void withdraw(struct cd_handle *handle)
+{
+    if (handle->window)
+        cd_window_remove(handle->group, handle->window);
+    handle->window = 0;
+}
+
+/* Frees a group's handles that were closed by a given time, once its calls are known to be over. */
+static void reap(const struct cordee_group *group, uint64_t closed_by)
+{
+    for (struct cd_handle **link = &handles, *handle; (handle = *link);) {
+        if (handle->group == group && handle->closed && handle->closed <= closed_by &&
+            !handle->users) {
+            *link = handle->next;
+            cd_handle_free(handle);
+        } else {
+            link = &handle->next;
+        }
+    }
+}
+
+static cordee_status close_locked(cordee_symmetric id)
+{
+    static uint64_t closes;
+    struct cd_handle *handle;
+
+    CD_TRY(find(id, &handle));
+    if (!handle)
+        return CORDEE_OK;
+    struct cordee_group *group = handle->group;
+    uint64_t turn = handle->closed = ++closes;
+
+    withdraw(handle);
+    if (group) {
+        cd_symmetric_unlock(CORDEE_OK);
+        cordee_status idle = cd_wait_idle(group, CD_DRAIN_CALLS, cd_now() + GRACE);
+        cd_symmetric_lock();
+        if (idle != CORDEE_OK)
+            return CORDEE_OK;
+    }
+    reap(group, turn);
+    return CORDEE_OK;
+}
+
+cordee_status cd_handle_close(cordee_symmetric id)
+{
+    return id ? CD_LOCKED(close_locked(id)) : CORDEE_OK;
+}
+
+void cd_heap_withdraw(struct cordee_group *group)
+{
+    if (!group->heap)
+        return;
+    cd_symmetric_lock();
+    for (struct cd_handle *handle = handles; handle; handle = handle->next)
+        if (handle->group == group && is_stale(handle))
+            withdraw(handle);
+    cd_symmetric_unlock(CORDEE_OK);
+}
+
+void cd_heap_free(struct cordee_group *group, bool unused)
+{
+    if (!group->heap)
+        return;
+    cd_symmetric_lock();
+    for (struct cd_handle *handle = handles; handle; handle = handle->next) {
+        if (handle->group == group) {
+            handle->group = NULL;
+            handle->window = 0;
+            handle->users += !unused;
+        }
+    }
+    reap(NULL, UINT64_MAX);
+    cd_segment_release(group->heap->pads);
+    free(group->heap);
+    group->heap = NULL;
+    cd_symmetric_unlock(CORDEE_OK);
+}

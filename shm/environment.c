@@ -1,0 +1,59 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#include "shm/environment.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "shm/clock.h"
+#include "shm/error.h"
+
+const char *cd_variable(const char *name)
+{
+    const char *text = getenv(name);
+
+    return text && *text ? text : NULL;
+}
+
+cordee_status cd_resolve_name(const struct cd_names *names, const char *what, int given,
+                              const char *name, int *value)
+{
+    if (given) {
+        *value = given;
+        return cd_check_named(names, what, given);
+    }
+    return cd_variable(name) ? cd_parse_name(names, name, cd_variable(name), value) : CORDEE_OK;
+}
+
+cordee_status cd_resolve_count(const char *what, uint32_t given, const char *name, int64_t min,
+                               int64_t max, uint32_t *value)
+{
+    int64_t parsed = given ? given : *value;
+
+    if (given && (given < min || given > max))
+        return cd_invalid("%s is %u; it must be from %d to %d", what, given, (int)min, (int)max);
+    if (!given && cd_variable(name))
+        CD_TRY(cd_parse_integer(name, cd_variable(name), min, max, &parsed));
+    *value = (uint32_t)parsed;
+    return CORDEE_OK;
+}
+
+cordee_status cd_resolve_flag(uint32_t given, const char *name, bool *value)
+{
+    uint32_t set = 0;
+
+    CD_TRY(cd_resolve_count(name, given != 0, name, 0, 1, &set));
+    *value = set;
+    return CORDEE_OK;
+}
+
+cordee_status cd_resolve_duration(const char *what, uint64_t given, const char *name,
+                                  uint64_t *value)
+{
+    if (!given && cd_variable(name) && !cd_parse_duration(cd_variable(name), &given))
+        return cd_invalid("%s is \"%.64s\"; it must be " CD_DURATION_SYNTAX, name,
+                          cd_variable(name));
+    *value = given ? given : *value;
+    if (given > CORDEE_MAX_DURATION)
+        return cd_invalid("%s is %" PRIu64 " ns; it must be at most a year", what, given);
+    return CORDEE_OK;
+}
