@@ -99,6 +99,16 @@ static int first_to_fall(const struct cd_snapshot *snapshot, uint64_t ranks)
     return first;
 }
 
+/* A rank that exits with an error may only be reacting to one that was killed. */
+static uint64_t likeliest(const struct cd_snapshot *snapshot, uint64_t dead)
+{
+    uint64_t exited = 0;
+
+    CD_EACH_RANK(rank, dead & snapshot->seen.ended)
+        exited |= WIFEXITED(snapshot->seen.wait_statuses[rank]) ? cd_bit(rank) : 0;
+    return dead & ~exited ? dead & ~exited : dead;
+}
+
 static cordee_fault *infer(const struct cd_snapshot *snapshot, struct cd_diagnosis *diagnosis,
                            cordee_status kind, uint64_t suspects)
 {
@@ -110,7 +120,9 @@ static cordee_fault *infer(const struct cd_snapshot *snapshot, struct cd_diagnos
     fault->culprit_pid = cd_pid_of(snapshot, culprit);
     fault->remedy = CORDEE_REMEDY_RESET;
     fault->time = beat ? beat : snapshot->seen.taken;
-    cd_place_fault(&snapshot->region, culprit, fault);
+    /* Before that, any call is the self-test's. */
+    if (diagnosis->formed)
+        cd_place_fault(&snapshot->region, culprit, fault);
     diagnosis->inferred = true;
     return fault;
 }
@@ -146,7 +158,7 @@ static void find_fault(const struct cd_snapshot *snapshot, struct cd_diagnosis *
         cd_copy_text(fault->reason, sizeof(fault->reason),
                      cd_slot(&snapshot->region, fault->culprit)->poison_reason);
     } else if (fault->kind == CORDEE_OK && dead) {
-        infer(snapshot, diagnosis, CORDEE_FAULT_PEER_DEAD, dead);
+        infer(snapshot, diagnosis, CORDEE_FAULT_PEER_DEAD, likeliest(snapshot, dead));
     } else if (fault->kind == CORDEE_OK) {
         judge_silence(snapshot, diagnosis);
     }

@@ -12,6 +12,7 @@
 #include "service/supervisor/report.h"
 #include "shm/atomic.h"
 #include "shm/clock.h"
+#include "shm/life.h"
 
 static CD_PRINTF(4, 5) void tell(const struct cd_supervisor *supervisor, const char *name,
                                  int priority, const char *format, ...)
@@ -43,6 +44,28 @@ static void save_report(struct cd_supervisor *supervisor, const char *note)
         tell(supervisor, "error", LOG_WARNING, "%s", cd_error());
     else if (fresh)
         tell(supervisor, "report", LOG_NOTICE, "to see more: cordee status %s", supervisor->report);
+}
+
+/* A large process is seen to die long before it has ended and can tell how. */
+static void complete_report(struct cd_supervisor *supervisor)
+{
+    const struct cd_sighting *now = &supervisor->snapshot.seen;
+    struct cd_snapshot report = {0};
+    uint64_t news = 0;
+
+    if (!*supervisor->report || supervisor->course.killed ||
+        cd_report_load(supervisor->report, &report) != CORDEE_OK)
+        return;
+    for (int rank = 0; rank < report.region.world_size; rank++) {
+        if (cd_rank_died(&report.region, rank) && now->ended & ~report.seen.ended & cd_bit(rank)) {
+            report.seen.wait_statuses[rank] = now->wait_statuses[rank];
+            news |= cd_bit(rank);
+        }
+    }
+    report.seen.ended |= news;
+    if (news)
+        cd_report_save(&report, supervisor->premises.report_dir, supervisor->report);
+    cd_snapshot_free(&report);
 }
 
 static void announce_trouble(struct cd_supervisor *supervisor)
@@ -159,6 +182,7 @@ void cd_narrate(struct cd_supervisor *supervisor, const struct cd_order *order)
              cd_ranks(order->ranks).text, cd_duration(rules->stop_timeout).text);
         break;
     case CD_STEP_BACK_OFF:
+        complete_report(supervisor);
         tell(supervisor, "back-off", LOG_INFO, "waiting %s",
              cd_duration(cd_since(supervisor->facts.now, course->deadline)).text);
         break;
@@ -166,6 +190,7 @@ void cd_narrate(struct cd_supervisor *supervisor, const struct cd_order *order)
         tell(supervisor, "replace", LOG_NOTICE, "starting %s anew", cd_ranks(order->ranks).text);
         break;
     case CD_STEP_FINISH:
+        complete_report(supervisor);
         announce_finish(supervisor, order);
         break;
     case CD_STEP_WAIT:

@@ -1,7 +1,52 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* `cordee clean`: removes what groups that have ended left behind. */
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <sys/file.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
 #include "api/cli/json.h"
 #include "api/cli/operate/groups.h"
+#include "service/rundir.h"
+#include "shm/share.h"
+
+/* A meeting's socket that nobody listens on: its hub was killed. */
+static bool is_stale(int folder, const char *file)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    struct stat kind;
+
+    if (fnmatch("*.sock", file, 0) != 0 || fstatat(folder, file, &kind, AT_SYMLINK_NOFOLLOW) < 0 ||
+        !S_ISSOCK(kind.st_mode) ||
+        snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d/%s", folder, file) >=
+            (int)sizeof(address.sun_path))
+        return false;
+    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    bool stale = fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0 &&
+                 errno == ECONNREFUSED;
+    cd_close(&fd);
+    return stale;
+}
+
+static void sweep_sockets(void)
+{
+    char path[PATH_MAX];
+    DIR *folder = cd_rundir_path(NULL, path) == CORDEE_OK ? opendir(path) : NULL;
+
+    if (!folder)
+        return;
+    /* Under the lock with which ranks bind and listen, or a new socket could pass for stale. */
+    if (flock(dirfd(folder), LOCK_EX | LOCK_NB) == 0)
+        for (struct dirent *file; (file = readdir(folder));)
+            if (is_stale(dirfd(folder), file->d_name))
+                unlinkat(dirfd(folder), file->d_name, 0);
+    closedir(folder);
+}
 
 /* A region whose first rank has not taken its lock yet looks unused. */
 static bool is_newborn(const struct cli_group *group)
@@ -18,6 +63,8 @@ static int run(int count, char **operands)
 
     if (status != CORDEE_OK)
         return cli_refuse(status);
+    if (!count)
+        sweep_sockets();
     if (cli_json)
         json_array(&json, NULL);
     for (size_t i = 0; i < groups.count; i++) {
@@ -41,7 +88,7 @@ static int run(int count, char **operands)
     if (cli_json)
         json_end(&json);
     else if (!groups.count)
-        puts("There is nothing to remove.");
+        puts("There is no region to remove.");
 
     bool refused = count && removals < groups.count;
     cli_free_groups(&groups);
@@ -54,7 +101,8 @@ const struct cli_command cli_clean = {
     .name = "clean",
     .summary = "Remove the regions of groups that have no living rank",
     .details = "Running groups and saved reports are never touched. Given a NAME, it exits with 1\n"
-               "if that group has to be kept.\n",
+               "if that group has to be kept. Without one, it also removes the sockets that\n"
+               "killed ranks left in the runtime directory.\n",
     .operands = "[NAME]",
     .max_operands = 1,
     .options = options,

@@ -119,6 +119,14 @@ static void print_ranks(const struct cli_group *group)
     }
 }
 
+static void print_time(uint64_t duration)
+{
+    if (duration < CORDEE_MS(1))
+        printf(" %7.1f us", (double)duration / 1e3);
+    else
+        printf(" %10s", cd_duration(duration).text);
+}
+
 static void print_cell(const struct cd_row *row, int rank)
 {
     const struct cd_record *record = row->records[rank];
@@ -126,7 +134,7 @@ static void print_cell(const struct cd_row *row, int rank)
     if (row->differing & cd_bit(rank))
         printf(" %10s", "DIFFERS");
     else if (row->cells[rank] == CD_CELL_OK)
-        printf(" %10s", cd_duration(cd_since(record->begin, record->end)).text);
+        print_time(cd_since(record->begin, record->end));
     else
         printf(" %10s",
                row->cells[rank] == CD_CELL_UNKNOWN ? "-" : cd_name(&cd_cells, row->cells[rank]));

@@ -1,0 +1,80 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* The config file of `cordee run`. */
+#include "tests/service/rig.h"
+
+static const char *reading_of(const char *text, const char *options)
+{
+    write_file("conf", "%s", text);
+    return keep(expect_exit(0, "cordee run --config $TMPDIR/conf --check %s", options))->out;
+}
+
+TEST(a_file_as_people_type_it_reads_as_a_clean_one)
+{
+    static const char *const files[] = {
+        "\xef\xbb\xbfranks=2\r\non-fault=exit\r\ngrace=2000ms\r\nenv=A=b c\r\n"
+        "command=serve --model 'my #1'\r\n",
+        "# it's a comment \\\n\n  ranks  =\t2  # two\n\t; another\nON_FAULT = Exit ; why not\n"
+        "grace = 2 s\nenv = A=\"b c\"\ncommand = serve \\ \r\n    --model my\\ \\#1",
+        "ranks = \"2\"\ron fault = 'exit'\rgrace\xc2\xa0=\xc2\xa0\"2.0s\"\renv = \"A=b c\"\r"
+        "command = \"serve --model 'my #1'\"\r",
+    };
+    const char *clean = reading_of("ranks = 2\non-fault = exit\ngrace = 2s\nenv = \"A=b c\"\n"
+                                   "command = serve --model \"my #1\"\n",
+                                   "");
+
+    expect_sequence(clean, "ranks = 2\n", "on-fault = exit\n", "grace = 2s\n", "env = \"A=b c\"\n",
+                    "command = serve --model \"my #1\"\n");
+    for (size_t i = 0; i < COUNT_OF(files); i++)
+        ck_assert_str_eq(reading_of(files[i], ""), clean);
+    ck_assert_str_eq(reading_of(clean, ""), clean);
+}
+
+TEST(a_mistake_is_refused_with_its_line)
+{
+    static const struct {
+        const char *text, *names, *allows;
+    } mistakes[] = {
+        {"\r\n# x\r\ngrase = 2s\r\n", "line 3: the key is \"grase\"", "grace"},
+        {"command = a \\\n b\ngrace = 2\n", "line 3: grace is \"2\"", "with a unit"},
+        {"ranks = 65\n", "line 1: ranks is \"65\"", "from 1 to 64"},
+        {"grace = 1,5s\n", "line 1: grace is \"1,5s\"", "such as"},
+        {"on-fault = retry\n", "line 1: on-fault", "restart, replace, exit"},
+        {"name = a/b\n", "line 1: name", "letters"},
+        {"ranks = 2\nranks = 3\n", "line 2: ranks", "line 1 already"},
+        {"ranks: 2\n", "line 1: \"ranks: 2\"", "key = value"},
+        {"[run]\n", "line 1: \"[run]\"", "key = value"},
+        {"ranks = # none\n", "line 1: ranks", "no value"},
+        {"command = echo \"a\n", "line 1", "not closed"},
+        {"command = echo \xe2\x80\x9cx\xe2\x80\x9d\n", "line 1", "curly quote"},
+        {"env = A\n", "line 1: env", "NAME=VALUE"},
+        {"env = A=1 B=2\n", "line 1: env", "one NAME=VALUE a line"},
+    };
+
+    for (size_t i = 0; i < COUNT_OF(mistakes); i++) {
+        write_file("conf", "%s", mistakes[i].text);
+        expect_sequence(expect_exit(2, "cordee run -n 1 -c $TMPDIR/conf true")->err, "/conf, ",
+                        mistakes[i].names, mistakes[i].allows);
+    }
+    expect_contains(expect_exit(2, "printf 'r\\0a\\0' >$TMPDIR/c; cordee run -c $TMPDIR/c")->err,
+                    "save it as UTF-8");
+    expect_contains(expect_exit(2, "cordee run -c $TMPDIR/none")->err, "No such file");
+    expect_contains(expect_exit(2, "cordee run true")->err, "number of ranks");
+    expect_contains(expect_exit(2, "cordee run -n 2")->err, "needs a command");
+}
+
+TEST(the_command_line_overrules_the_file)
+{
+    write_file("conf", "ranks = 3\ntimeout = 1s\nenv = A=file\nenv = B=file\n"
+                       "command = sh -c 'echo $WORLD_SIZE $CORDEE_TIMEOUT $A $B'\n");
+    ck_assert_str_eq(expect_exit(0, "cordee run -n 1 -e A=line --timeout 3s -c $TMPDIR/conf")->out,
+                     "1 3000ms line file\n");
+    ck_assert_str_eq(expect_exit(0, "cordee run -c $TMPDIR/conf echo x")->out, "x\nx\nx\n");
+}
+
+TEST(the_sample_is_valid)
+{
+    expect_json(expect_exit(0, "cordee run --check --json -c " SOURCE_DIR
+                               "/packaging/systemd/example.conf"),
+                ".ranks == 2 and .\"start-timeout\" == 600 and .command[2:] == "
+                "[\"/srv/models/my model\", \"--port\", \"8000\"]");
+}

@@ -1,0 +1,170 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* The supervisor's decisions that would take too long to wait for, with an injected clock. */
+#include "service/supervisor/policy.h"
+
+#include "tests/support/test.h"
+
+#define ALL 7
+
+struct world {
+    struct cd_rules rules;
+    struct cd_course course;
+    struct cd_facts facts;
+};
+
+static struct cd_order after(struct world *world, uint64_t pause, enum cd_step wanted)
+{
+    world->facts.now += pause;
+    struct cd_order order = cd_decide(&world->rules, &world->course, &world->facts);
+
+    ck_assert_int_eq(order.step, wanted);
+    return order;
+}
+
+static void come_up(struct world *world)
+{
+    world->facts = (struct cd_facts){.now = world->facts.now,
+                                     .running = ALL,
+                                     .formed = true,
+                                     .replaceable = true,
+                                     .ready = true,
+                                     .fault.generation = 1};
+    after(world, 0, CD_STEP_WAIT);
+}
+
+static struct world start(enum cd_goal on_fault)
+{
+    struct world world = {.rules = {.ranks = 3,
+                                    .on_fault = on_fault,
+                                    .max_restarts = 100,
+                                    .grace = CORDEE_SECONDS(5),
+                                    .stop_timeout = CORDEE_SECONDS(5),
+                                    .replace_timeout = CORDEE_SECONDS(300),
+                                    .backoff = CORDEE_SECONDS(1),
+                                    .stable_after = CORDEE_SECONDS(3600)},
+                          .facts.now = 1};
+
+    after(&world, 0, CD_STEP_START);
+    come_up(&world);
+    return world;
+}
+
+static struct cd_order crash(struct world *world, uint64_t ranks)
+{
+    world->facts.running &= ~ranks;
+    world->facts.failed = world->facts.lost = ranks;
+    world->facts.fault.kind = CORDEE_FAULT_PEER_DEAD;
+    after(world, 0, CD_STEP_FAULT);
+    return after(world, 0, CD_STEP_TERMINATE);
+}
+
+static void expect_restart_after(struct world *world, uint64_t pause)
+{
+    crash(world, ALL);
+    after(world, 0, CD_STEP_BACK_OFF);
+    after(world, pause - 1, CD_STEP_WAIT);
+    after(world, 1, CD_STEP_START);
+    come_up(world);
+}
+
+TEST(the_pause_doubles_up_to_a_cap_and_stability_forgets_it)
+{
+    struct world world = start(CD_GOAL_RESTART);
+
+    for (int i = 0; i < 80; i++)
+        expect_restart_after(&world, CORDEE_SECONDS(i < 5 ? 1 << i : 30));
+    after(&world, CORDEE_SECONDS(3599), CD_STEP_WAIT);
+    expect_restart_after(&world, CORDEE_SECONDS(30));
+    after(&world, CORDEE_SECONDS(3600), CD_STEP_WAIT);
+    expect_restart_after(&world, CORDEE_SECONDS(1));
+}
+
+TEST(a_process_that_cannot_be_killed_is_given_up_on)
+{
+    struct world world = start(CD_GOAL_RESTART);
+
+    crash(&world, 1);
+    world.facts.running = 4;
+    after(&world, CORDEE_SECONDS(5) - 1, CD_STEP_WAIT);
+    ck_assert_uint_eq(after(&world, 1, CD_STEP_KILL).ranks, 4);
+    after(&world, CD_KILL_LIMIT - 1, CD_STEP_WAIT);
+    after(&world, 1, CD_STEP_FINISH);
+    ck_assert_int_eq(world.course.outcome, CD_OUTCOME_UNKILLABLE);
+}
+
+TEST(each_generations_fault_gets_a_grace_of_its_own)
+{
+    struct world world = start(CD_GOAL_RESTART);
+
+    world.facts.fault.kind = CORDEE_FAULT_TIMEOUT;
+    after(&world, 0, CD_STEP_FAULT);
+    world.facts.fault.generation++;
+    after(&world, CORDEE_SECONDS(4), CD_STEP_RECOVERED);
+    after(&world, 0, CD_STEP_FAULT);
+    after(&world, CORDEE_SECONDS(5) - 1, CD_STEP_WAIT);
+    after(&world, 1, CD_STEP_TERMINATE);
+}
+
+TEST(a_fault_with_no_rank_to_replace_is_restarted)
+{
+    struct world world = start(CD_GOAL_REPLACE);
+
+    world.facts.fault.kind = CORDEE_FAULT_MISMATCH;
+    after(&world, 0, CD_STEP_FAULT);
+    ck_assert_uint_eq(after(&world, CORDEE_SECONDS(5), CD_STEP_TERMINATE).ranks, ALL);
+    ck_assert_int_eq(world.course.goal, CD_GOAL_RESTART);
+
+    world = start(CD_GOAL_REPLACE);
+    expect_contains(crash(&world, ALL).why, "no rank survives");
+}
+
+static struct world start_healing(void)
+{
+    struct world world = start(CD_GOAL_REPLACE);
+
+    ck_assert_uint_eq(crash(&world, 2).ranks, 2);
+    after(&world, 0, CD_STEP_BACK_OFF);
+    ck_assert_uint_eq(after(&world, CORDEE_SECONDS(1), CD_STEP_REPLACE).ranks, 2);
+    world.facts.running = ALL;
+    world.facts.failed = 0;
+    return world;
+}
+
+TEST(a_lease_gives_a_replacement_more_time)
+{
+    struct world world = start_healing();
+
+    world.facts.lease_end = UINT64_MAX;
+    after(&world, CORDEE_SECONDS(1000), CD_STEP_WAIT);
+    world.facts.lease_end = 0;
+    after(&world, CORDEE_SECONDS(4), CD_STEP_WAIT);
+    expect_contains(after(&world, CORDEE_SECONDS(1), CD_STEP_TERMINATE).why, "in time");
+}
+
+TEST(deaths_during_a_replacement_widen_it_while_a_founder_survives)
+{
+    struct world world = start_healing();
+
+    world.facts.running = 6;
+    ck_assert_uint_eq(after(&world, 0, CD_STEP_TERMINATE).ranks, 1);
+    after(&world, 0, CD_STEP_BACK_OFF);
+    ck_assert_uint_eq(after(&world, CORDEE_SECONDS(1), CD_STEP_REPLACE).ranks, 1);
+    world.facts.running = 3;
+    expect_contains(after(&world, 0, CD_STEP_TERMINATE).why, "no rank survives");
+
+    world = start_healing();
+    world.facts.running = 5;
+    expect_contains(after(&world, 0, CD_STEP_TERMINATE).why, "replacement ended");
+}
+
+TEST(a_stop_during_the_pause_starts_nothing)
+{
+    struct world world = start(CD_GOAL_RESTART);
+
+    crash(&world, ALL);
+    after(&world, 0, CD_STEP_BACK_OFF);
+    world.facts.stop_signal = 15;
+    after(&world, CORDEE_SECONDS(1), CD_STEP_TERMINATE);
+    after(&world, 0, CD_STEP_FINISH);
+    ck_assert_int_eq(world.course.outcome, CD_OUTCOME_STOPPED);
+}
