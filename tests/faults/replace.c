@@ -40,14 +40,25 @@ TEST(two_ranks_are_replaced_at_once)
     cast_close(cast);
 }
 
+TEST(a_replace_that_beats_the_watchdog_still_names_the_dead_rank)
+{
+    struct cast *cast = cast_open(mode, 2, NULL);
+
+    play(cast, RANK(0), act_hold_watchdog, true);
+    crew_kill(&cast->crew, 1);
+    play_to(cast, RANK(0), act_replace, SHORT_TIMEOUT, CORDEE_ERR_DEADLINE);
+    expect_contains(cast->parts[0].error, "rank 1 did not come");
+    play(cast, RANK(0), act_hold_watchdog, false);
+    expect_fault(cast, EVERYONE, CORDEE_FAULT_PEER_DEAD, 1);
+    cast_replace(cast, RANK(1));
+    cast_close(cast);
+}
+
 TEST(a_newcomer_is_muted_until_all_call_replace)
 {
     struct cast *cast = cast_open(mode, 2, NULL);
 
     crew_kill(&cast->crew, 1);
-    play_to(cast, RANK(0), act_replace, SHORT_TIMEOUT, CORDEE_ERR_DEADLINE);
-    expect_contains(cast->parts[0].error, "rank 1 did not come");
-
     cast_understudy(cast, 1);
     play(cast, RANK(1), act_join, 0);
     play(cast, RANK(1), act_prepare, 0);
