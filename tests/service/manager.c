@@ -60,7 +60,8 @@ static void furnish(const char *cgroup)
                   "SYSTEMD_UNIT_PATH=$TMPDIR/units exec " SYSTEMD
                   " --user --log-target=console >$TMPDIR/manager.log 2>&1");
     eventually(*expect_exit(0, "systemctl --user show -p Version 2>/dev/null || true")->out);
-    expect_exit(0, "systemctl --user import-environment PATH");
+    /* A leak checker needs ptrace, which the unit's filter denies. */
+    expect_exit(0, "systemctl --user set-environment \"PATH=$PATH\" LSAN_OPTIONS=detect_leaks=0");
 }
 
 void with_systemd(void (*body)(void))

@@ -71,8 +71,11 @@ TEST(they_are_served_on_loopback_with_the_probes)
     program_finish(server, 0);
 }
 
-TEST(the_command_does_not_need_the_http_library_to_start)
+TEST(only_listening_needs_the_http_library)
 {
-    need_program("ldd");
-    expect_lacks(expect_exit(0, "ldd $(command -v cordee)")->out, "microhttpd");
+    make_private("/dev/shm");
+    expect_exit(0, "for library in $(/sbin/ldconfig -p | awk '/libmicrohttpd/ {print $NF}'); do "
+                   "mount --bind /dev/null $library || exit; done");
+    expect_contains(expect_exit(0, "cordee metrics")->out, "# TYPE cordee_calls_total counter");
+    expect_contains(expect_exit(1, "cordee metrics --listen 0")->err, "needs libmicrohttpd");
 }

@@ -6,7 +6,7 @@
 static void expect_replacement(void (*harm)(pid_t pid), const char *report)
 {
     struct program *run =
-        supervise("-n 3 --on-fault replace --grace 300ms service-worker replaces");
+        supervise("-n 3 --on-fault replace --grace 300ms service-worker resets replaces");
 
     await_work(run, 3, 0, 1);
     pid_t pids[] = {rank_pid(0), rank_pid(1), rank_pid(2)};

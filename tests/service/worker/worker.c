@@ -140,9 +140,10 @@ static void recover(void)
     printf("rank %d sees: %s\n", rank, cordee_last_error());
     cordee_set_timeout(group, PATIENCE);
     must(cordee_get_fault(group, &fault));
-    if (is(RESETS) && fault.remedy == CORDEE_REMEDY_RESET)
-        must(cordee_reset(&group, 1, PATIENCE));
-    else if (!is(REPLACES) || cordee_replace(&group, 1, PATIENCE) != CORDEE_OK)
+    if (is(RESETS) && fault.remedy == CORDEE_REMEDY_RESET &&
+        cordee_reset(&group, 1, PATIENCE) == CORDEE_OK)
+        return;
+    if (!is(REPLACES) || cordee_replace(&group, 1, PATIENCE) != CORDEE_OK)
         hang();
 }
 
