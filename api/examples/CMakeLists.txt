@@ -4,6 +4,8 @@
 add_executable(example-allreduce allreduce.c)
 target_link_libraries(example-allreduce PRIVATE cordee)
 
+add_subdirectory(race)
+
 add_executable(drafter drafter/main.c drafter/step.c drafter/model.c drafter/host.c)
 target_link_libraries(drafter PRIVATE cordee)
 target_compile_definitions(drafter PRIVATE WITH_CUDA=$<BOOL:${CORDEE_HAVE_CUDA}>)

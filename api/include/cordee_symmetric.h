@@ -145,8 +145,8 @@ cordee_status cordee_symmetric_barrier(cordee_symmetric handle, const cordee_cal
 /*
  * Unmaps the peers' buffers and lets go of this rank's. Local. Closing again, or closing 0, does
  * nothing. The caller's kernels must have ended, and graphs that hold its puts or waits must not
- * be replayed. The rank's calls in flight get a second to end; if they do not, the unmapping is
- * left to a later close or to cordee_destroy().
+ * be replayed. No stream may be capturing. The rank's calls in flight get a second to end; if they
+ * do not, the unmapping is left to a later close or to cordee_destroy().
  */
 cordee_status cordee_symmetric_close(cordee_symmetric handle);
 

@@ -52,3 +52,22 @@ function(cordee_embed_kernels target symbol source)
                               OBJECT_DEPENDS ${image})
   target_sources(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${symbol}.c ${image})
 endfunction()
+
+# Builds a program from one CUDA source that uses the runtime and libcordee.so, as a user's does.
+# Any further arguments go to nvcc.
+function(cordee_cuda_program target source)
+  cmake_path(ABSOLUTE_PATH source)
+  set(object ${CMAKE_CURRENT_BINARY_DIR}/${target}.o)
+  add_custom_command(
+    OUTPUT ${object}
+    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} ${CORDEE_NVCC_FLAGS} ${ARGN}
+            -I${PROJECT_SOURCE_DIR}/api/include -I${CORDEE_STAGED_INCLUDE}
+            -MD -MF ${object}.d -c -o ${object} ${source}
+    DEPENDS ${source}
+    DEPFILE ${object}.d
+    COMMENT "Compiling ${target}"
+    VERBATIM)
+  add_executable(${target} ${object})
+  set_target_properties(${target} PROPERTIES LINKER_LANGUAGE C)
+  target_link_libraries(${target} PRIVATE cordee CUDA::cudart_static stdc++)
+endfunction()

@@ -4,3 +4,18 @@ cordee_test(symmetric SOURCES ${sources} WRAP malloc calloc mmap memfd_create ge
 if(CORDEE_HAVE_CUDA)
   cordee_embed_kernels(test-symmetric program_image rig/programs.cu)
 endif()
+
+# The example's report must name the lines on which these two accesses stand.
+set(example ${PROJECT_SOURCE_DIR}/api/examples/race/race.c)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${example})
+file(READ ${example} text)
+foreach(access STORE LOAD)
+  string(REGEX REPLACE "CORDEE_${access}\\(.*" "" before "${text}")
+  string(REGEX MATCHALL "\n" lines "\n${before}")
+  list(LENGTH lines line)
+  set_property(SOURCE example.c APPEND PROPERTY COMPILE_DEFINITIONS ${access}_LINE="${line}")
+endforeach()
+add_dependencies(test-symmetric example-race)
+if(CORDEE_HAVE_CUDA)
+  add_dependencies(test-symmetric example-race-cuda)
+endif()
