@@ -15,12 +15,12 @@ uint64_t cordee_race_pause(uint64_t waited)
     return cd_now();
 }
 
-cordee_status cordee_race_configure(const cordee_race_config *given)
+cordee_status cordee_race_configure(const cordee_race_config *config)
 {
-    cordee_race_config config;
+    cordee_race_config ours;
 
-    CD_TRY(cd_struct_in("config", given, &config, sizeof(config)));
-    return CD_LOCKED(cd_race_configure(&config));
+    CD_TRY(cd_struct_in("config", config, &ours, sizeof(ours)));
+    return CD_LOCKED(cd_race_configure(&ours));
 }
 
 cordee_status cordee_race_freeze(void)
@@ -30,21 +30,21 @@ cordee_status cordee_race_freeze(void)
     return CD_LOCKED(cd_race_config(true, &config));
 }
 
-cordee_status cordee_race_get_config(cordee_race_config *result)
+cordee_status cordee_race_get_config(cordee_race_config *config)
 {
-    cordee_race_config config;
+    cordee_race_config ours;
 
-    CD_TRY(CD_LOCKED(cd_race_config(false, &config)));
-    return cd_struct_out("config", result, &config, sizeof(config));
+    CD_TRY(CD_LOCKED(cd_race_config(false, &ours)));
+    return cd_struct_out("config", config, &ours, sizeof(ours));
 }
 
-cordee_status cordee_race_get_layout(cordee_race_layout *result)
+cordee_status cordee_race_get_layout(cordee_race_layout *layout)
 {
     cordee_race_config config;
 
     CD_TRY(CD_LOCKED(cd_race_config(false, &config)));
-    cordee_race_layout layout = cd_race_layout_of(cd_race_terms_of(&config));
-    return cd_struct_out("layout", result, &layout, sizeof(layout));
+    cordee_race_layout ours = cd_race_layout_of(cd_race_terms_of(&config));
+    return cd_struct_out("layout", layout, &ours, sizeof(ours));
 }
 
 cordee_status cordee_race_reset(void)
@@ -61,7 +61,7 @@ static cordee_status enter(cordee_backend backend, int device, struct cd_checker
     cordee_status status = cd_find_place(backend, device, &place);
     if (status == CORDEE_OK)
         status = cd_checker_of(place, checker);
-    return status == CORDEE_OK ? status : cd_symmetric_unlock(status);
+    return status == CORDEE_OK ? status : cd_symmetric_leave(status);
 }
 
 cordee_status cordee_race_get_actor(cordee_backend backend, int device, uint32_t protocol,
@@ -78,30 +78,30 @@ cordee_status cordee_race_get_actor(cordee_backend backend, int device, uint32_t
                        protocol, CORDEE_RACE_PROTOCOL);
     CD_TRY(enter(backend, device, &checker));
     *actor = (cordee_actor){.state = checker->state};
-    return cd_symmetric_unlock(CORDEE_OK);
+    return cd_symmetric_leave(CORDEE_OK);
 }
 
-cordee_status cordee_race_export(cordee_backend backend, int device, cordee_export *result)
+cordee_status cordee_race_export(cordee_backend backend, int device, cordee_export *exported)
 {
     struct cd_checker *checker;
-    cordee_export exported;
+    cordee_export ours;
 
     CD_TRY(enter(backend, device, &checker));
-    CD_TRY(cd_symmetric_unlock(cd_checker_export(checker, &exported)));
-    cordee_status status = cd_struct_out("exported", result, &exported, sizeof(exported));
+    CD_TRY(cd_symmetric_leave(cd_checker_export(checker, &ours)));
+    cordee_status status = cd_struct_out("exported", exported, &ours, sizeof(ours));
     if (status != CORDEE_OK)
-        cd_close(&exported.fd);
+        cd_close(&ours.fd);
     return status;
 }
 
-cordee_status cordee_race_import(const cordee_export *given, int device)
+cordee_status cordee_race_import(const cordee_export *exported, int device)
 {
     struct cd_checker *checker;
-    cordee_export exported;
+    cordee_export ours;
 
-    CD_TRY(cd_struct_in("exported", given, &exported, sizeof(exported)));
-    CD_TRY(enter(exported.backend, device, &checker));
-    return cd_symmetric_unlock(cd_checker_import(checker, &exported));
+    CD_TRY(cd_struct_in("exported", exported, &ours, sizeof(ours)));
+    CD_TRY(enter(ours.backend, device, &checker));
+    return cd_symmetric_leave(cd_checker_import(checker, &ours));
 }
 
 cordee_status cordee_race_join(cordee_backend backend, int device, void *stream)
@@ -109,32 +109,32 @@ cordee_status cordee_race_join(cordee_backend backend, int device, void *stream)
     struct cd_checker *checker;
 
     CD_TRY(enter(backend, device, &checker));
-    cd_symmetric_unlock(CORDEE_OK);
+    cd_symmetric_unlock();
     return checker->place.space->join(device, &(struct cd_join){.state = checker->state}, &stream);
 }
 
 cordee_status cordee_race_get_summary(cordee_backend backend, int device,
-                                      cordee_race_summary *result)
+                                      cordee_race_summary *summary)
 {
     struct cd_checker *checker;
-    cordee_race_summary summary;
+    cordee_race_summary ours;
 
     CD_TRY(enter(backend, device, &checker));
-    CD_TRY(cd_symmetric_unlock(cd_checker_summary(checker, &summary)));
-    return cd_struct_out("summary", result, &summary, sizeof(summary));
+    CD_TRY(cd_symmetric_leave(cd_checker_summary(checker, &ours)));
+    return cd_struct_out("summary", summary, &ours, sizeof(ours));
 }
 
 cordee_status cordee_race_next_report(cordee_backend backend, int device,
-                                      cordee_race_report *result)
+                                      cordee_race_report *report)
 {
     struct cd_checker *checker;
-    cordee_race_report report;
+    cordee_race_report ours;
 
     CD_TRY(enter(backend, device, &checker));
-    cordee_status status = cd_checker_oldest_report(checker, &report);
+    cordee_status status = cd_checker_oldest_report(checker, &ours);
     if (status == CORDEE_OK)
-        status = cd_struct_out("report", result, &report, sizeof(report));
-    return cd_symmetric_unlock(status == CORDEE_OK ? cd_checker_drop_report(checker) : status);
+        status = cd_struct_out("report", report, &ours, sizeof(ours));
+    return cd_symmetric_leave(status == CORDEE_OK ? cd_checker_drop_report(checker) : status);
 }
 
 int cordee_race_format_report(const cordee_race_report *report, char *text, size_t size)

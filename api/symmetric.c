@@ -64,17 +64,17 @@ cordee_status cordee_symmetric_close(cordee_symmetric handle)
     return cd_handle_close(handle);
 }
 
-cordee_status cordee_symmetric_get_info(cordee_symmetric id, cordee_symmetric_info *result)
+cordee_status cordee_symmetric_get_info(cordee_symmetric handle, cordee_symmetric_info *info)
 {
-    struct cd_handle *handle;
+    struct cd_handle *held;
 
-    CD_TRY(cd_handle_take(id, &handle));
-    const cordee_symmetric_info info = {.flags = handle->checker ? CORDEE_MEM_CHECKED : 0,
-                                        .rank = handle->rank,
-                                        .world_size = handle->ranks,
-                                        .bytes = handle->bytes,
-                                        .shape = handle->shape};
-    return cd_handle_give_back(handle, cd_struct_out("info", result, &info, sizeof(info)));
+    CD_TRY(cd_handle_take(handle, &held));
+    const cordee_symmetric_info ours = {.flags = held->checker ? CORDEE_MEM_CHECKED : 0,
+                                        .rank = held->rank,
+                                        .world_size = held->ranks,
+                                        .bytes = held->bytes,
+                                        .shape = held->shape};
+    return cd_handle_give_back(held, cd_struct_out("info", info, &ours, sizeof(ours)));
 }
 
 /* Where `bytes` lie that start `offset` units into a peer's buffer. */
@@ -111,13 +111,13 @@ static cordee_status get_buffer(const struct cd_handle *handle, int peer, const 
     return CORDEE_OK;
 }
 
-cordee_status cordee_symmetric_get_buffer(cordee_symmetric id, int peer, const cordee_shape *shape,
-                                          int64_t offset, void **buffer)
+cordee_status cordee_symmetric_get_buffer(cordee_symmetric handle, int peer,
+                                          const cordee_shape *shape, int64_t offset, void **buffer)
 {
-    struct cd_handle *handle;
+    struct cd_handle *held;
 
-    CD_TRY(cd_handle_take(id, &handle));
-    return cd_handle_give_back(handle, get_buffer(handle, peer, shape, offset, buffer));
+    CD_TRY(cd_handle_take(handle, &held));
+    return cd_handle_give_back(held, get_buffer(held, peer, shape, offset, buffer));
 }
 
 /* The checker's joins go beside a call, so they cannot follow it through the ring. */
@@ -171,54 +171,55 @@ static void aim(struct cd_request *request, const struct cd_handle *handle, int 
     request->work.command.operand_bytes = sizeof(*operands);
 }
 
-cordee_status cordee_symmetric_put(cordee_symmetric id, int peer, int64_t offset, const void *in,
-                                   size_t bytes, uint32_t signal, const cordee_call *call)
+cordee_status cordee_symmetric_put(cordee_symmetric handle, int peer, int64_t offset,
+                                   const void *in, size_t bytes, uint32_t signal,
+                                   const cordee_call *call)
 {
     struct cd_request request;
     struct cd_command *command = &request.work.command;
-    struct cd_handle *handle;
+    struct cd_handle *held;
     void *target = NULL;
 
-    CD_TRY(cd_handle_take(id, &handle));
-    begin(&request, handle, call, CORDEE_OP_PUT);
-    aim(&request, handle, peer, signal);
-    CD_REQUIRE(&request, locate(handle, peer, offset, 1, bytes, &target));
+    CD_TRY(cd_handle_take(handle, &held));
+    begin(&request, held, call, CORDEE_OP_PUT);
+    aim(&request, held, peer, signal);
+    CD_REQUIRE(&request, locate(held, peer, offset, 1, bytes, &target));
     cd_request_apart(&request, cd_request_buffer(&request, "in", in, bytes, 1),
                      (struct cd_range){"its target", target, bytes});
     request.work.operands.signal.target = target;
     command->in = in;
     command->signature.count = command->bytes = bytes;
-    join(&request, handle, 0);
-    return cd_handle_give_back(handle, cd_request_issue(&request));
+    join(&request, held, 0);
+    return cd_handle_give_back(held, cd_request_issue(&request));
 }
 
-cordee_status cordee_symmetric_wait(cordee_symmetric id, int peer, uint32_t signal,
+cordee_status cordee_symmetric_wait(cordee_symmetric handle, int peer, uint32_t signal,
                                     const cordee_call *call)
 {
     struct cd_request request;
-    struct cd_handle *handle;
+    struct cd_handle *held;
 
-    CD_TRY(cd_handle_take(id, &handle));
-    begin(&request, handle, call, CORDEE_OP_WAIT_SIGNAL);
-    aim(&request, handle, peer, signal);
+    CD_TRY(cd_handle_take(handle, &held));
+    begin(&request, held, call, CORDEE_OP_WAIT_SIGNAL);
+    aim(&request, held, peer, signal);
     request.status = cd_request_issue(&request);
     if (request.status == CORDEE_OK)
-        join(&request, handle, cd_bit(peer));
-    return cd_handle_give_back(handle, request.status);
+        join(&request, held, cd_bit(peer));
+    return cd_handle_give_back(held, request.status);
 }
 
-cordee_status cordee_symmetric_barrier(cordee_symmetric id, const cordee_call *call)
+cordee_status cordee_symmetric_barrier(cordee_symmetric handle, const cordee_call *call)
 {
     struct cd_request request;
-    struct cd_handle *handle;
+    struct cd_handle *held;
 
-    CD_TRY(cd_handle_take(id, &handle));
-    begin(&request, handle, call, CORDEE_OP_BARRIER);
-    join(&request, handle, 0);
+    CD_TRY(cd_handle_take(handle, &held));
+    begin(&request, held, call, CORDEE_OP_BARRIER);
+    join(&request, held, 0);
     request.status = cd_request_issue(&request);
-    join(&request, handle, cd_all_ranks(handle->ranks));
+    join(&request, held, cd_all_ranks(held->ranks));
     /* Or a fast rank could post again before a slow one has looked, and hide a race from it. */
-    if (handle->checker)
-        CD_REQUIRE(&request, cordee_barrier(handle->group, call));
-    return cd_handle_give_back(handle, request.status);
+    if (held->checker)
+        CD_REQUIRE(&request, cordee_barrier(held->group, call));
+    return cd_handle_give_back(held, request.status);
 }

@@ -37,17 +37,17 @@ static cordee_status allocate(const cordee_mem_options *options, size_t bytes, v
     return cd_block_allocate(place, handle_type, checked ? CORDEE_MEM_CHECKED : 0, bytes, block);
 }
 
-cordee_status cordee_mem_alloc(const cordee_mem_options *given, size_t bytes, void **block)
+cordee_status cordee_mem_alloc(const cordee_mem_options *options, size_t bytes, void **block)
 {
-    cordee_mem_options options = {0};
+    cordee_mem_options ours = {0};
 
-    if (given)
-        CD_TRY(cd_struct_in("options", given, &options, sizeof(options)));
+    if (options)
+        CD_TRY(cd_struct_in("options", options, &ours, sizeof(ours)));
     if (!block)
         return cd_invalid("block is NULL");
     if (!bytes || bytes > CD_MAX_BYTES)
         return cd_invalid("bytes is %zu; it must be from 1 to %" PRIu64, bytes, CD_MAX_BYTES);
-    return CD_LOCKED(allocate(&options, bytes, block));
+    return CD_LOCKED(allocate(&ours, bytes, block));
 }
 
 cordee_status cordee_mem_free(void *block)
@@ -115,12 +115,12 @@ static cordee_status import(const cordee_export *exported, int device, void **bl
     return cd_block_import(place, exported, block);
 }
 
-cordee_status cordee_mem_import(const cordee_export *given, int device, void **block)
+cordee_status cordee_mem_import(const cordee_export *exported, int device, void **block)
 {
-    cordee_export exported;
+    cordee_export ours;
 
-    CD_TRY(cd_struct_in("exported", given, &exported, sizeof(exported)));
-    return block ? CD_LOCKED(import(&exported, device, block)) : cd_invalid("block is NULL");
+    CD_TRY(cd_struct_in("exported", exported, &ours, sizeof(ours)));
+    return block ? CD_LOCKED(import(&ours, device, block)) : cd_invalid("block is NULL");
 }
 
 void *cordee_pluggable_alloc(size_t bytes, int device, void *stream)

@@ -28,7 +28,7 @@ cordee_status cd_block_allocate(struct cd_place place, cordee_handle_type handle
 cordee_status cd_block_import(struct cd_place place, const cordee_export *exported, void **start);
 
 /* The block, not yet freed, that holds a byte. The error calls the pointer `what`. */
-cordee_status cd_block_find(const char *what, const void *pointer, struct cd_block **block);
+cordee_status cd_block_find(const char *what, const void *pointer, struct cd_block **result);
 
 cordee_status cd_block_free(void *start);
 

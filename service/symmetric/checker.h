@@ -25,7 +25,7 @@ static inline cordee_status cd_checker_copy(const struct cd_checker *checker, vo
 }
 
 /* race_config.c */
-cordee_status cd_race_configure(const cordee_race_config *given);
+cordee_status cd_race_configure(const cordee_race_config *wish);
 cordee_status cd_race_config(bool freeze, cordee_race_config *config);
 void cd_race_unconfigure(void);
 
@@ -41,7 +41,7 @@ static inline struct cd_race_terms cd_race_terms_of(const cordee_race_config *co
 cordee_race_layout cd_race_layout_of(struct cd_race_terms terms);
 
 /* checker.c. A place's checker is made at first use, which freezes the configuration. */
-cordee_status cd_checker_of(struct cd_place place, struct cd_checker **checker);
+cordee_status cd_checker_of(struct cd_place place, struct cd_checker **result);
 cordee_status cd_checker_export(const struct cd_checker *checker, cordee_export *exported);
 cordee_status cd_checker_import(struct cd_checker *checker, const cordee_export *exported);
 cordee_status cd_checkers_reset(void);

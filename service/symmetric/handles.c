@@ -89,7 +89,7 @@ cordee_status cd_handle_give_back(struct cd_handle *handle, cordee_status status
 {
     cd_symmetric_lock();
     handle->users--;
-    return cd_symmetric_unlock(status);
+    return cd_symmetric_leave(status);
 }
 
 static void withdraw(struct cd_handle *handle)
@@ -126,7 +126,7 @@ static cordee_status close_locked(cordee_symmetric id)
 
     withdraw(handle);
     if (group) {
-        cd_symmetric_unlock(CORDEE_OK);
+        cd_symmetric_unlock();
         cordee_status idle = cd_wait_idle(group, CD_DRAIN_CALLS, cd_now() + GRACE);
         cd_symmetric_lock();
         if (idle != CORDEE_OK)
@@ -149,7 +149,7 @@ void cd_heap_withdraw(struct cordee_group *group)
     for (struct cd_handle *handle = handles; handle; handle = handle->next)
         if (handle->group == group && is_stale(handle))
             withdraw(handle);
-    cd_symmetric_unlock(CORDEE_OK);
+    cd_symmetric_unlock();
 }
 
 void cd_heap_free(struct cordee_group *group, bool unused)
@@ -168,5 +168,5 @@ void cd_heap_free(struct cordee_group *group, bool unused)
     cd_segment_release(group->heap->pads);
     free(group->heap);
     group->heap = NULL;
-    cd_symmetric_unlock(CORDEE_OK);
+    cd_symmetric_unlock();
 }

@@ -79,6 +79,6 @@ void cd_heap_free(struct cordee_group *group, bool unused);
 /* rendezvous.c. `status` is this rank's verdict on its arguments, which its peers are told. *fresh
  * is set if the handle was not in the cache. */
 cordee_status cd_rendezvous(struct cordee_group *group, void *buffer, const cordee_shape *shape,
-                            cordee_status status, cordee_symmetric *handle, bool *fresh);
+                            cordee_status status, cordee_symmetric *result, bool *fresh);
 
 #endif

@@ -301,14 +301,14 @@ static cordee_status begin(struct rendezvous *self, void *buffer, cordee_shape *
     return CORDEE_OK;
 }
 
-cordee_status cd_rendezvous(struct cordee_group *group, void *buffer, const cordee_shape *given,
+cordee_status cd_rendezvous(struct cordee_group *group, void *buffer, const cordee_shape *shape,
                             cordee_status status, cordee_symmetric *result, bool *fresh)
 {
     struct rendezvous self = {.group = group, .status = status, .closed = -1};
-    cordee_shape shape = *given;
+    cordee_shape ours = *shape;
 
     CD_TRY(check_group(group));
-    CD_TRY(CD_LOCKED(begin(&self, buffer, &shape, result)));
+    CD_TRY(CD_LOCKED(begin(&self, buffer, &ours, result)));
     struct cd_handle *handle = self.handle;
     if (!handle)
         return CORDEE_OK;
@@ -319,12 +319,12 @@ cordee_status cd_rendezvous(struct cordee_group *group, void *buffer, const cord
     group->heap->meeting = false;
     if (status != CORDEE_OK) {
         cd_handle_free(handle);
-        return cd_symmetric_unlock(status);
+        return cd_symmetric_leave(status);
     }
     if (handle->window)
         cd_window_add(group, handle->window, handle->buffers.starts, handle->bytes);
     cd_handle_list(handle);
     *result = handle->id;
     *fresh = true;
-    return cd_symmetric_unlock(CORDEE_OK);
+    return cd_symmetric_leave(CORDEE_OK);
 }

@@ -24,26 +24,20 @@ void cd_symmetric_lock(void)
     pthread_mutex_lock(&mutex);
 }
 
-static void unlock(void)
+void cd_symmetric_unlock(void)
 {
     pthread_mutex_unlock(&mutex);
-}
-
-cordee_status cd_symmetric_unlock(cordee_status status)
-{
-    unlock();
-    return status;
 }
 
 static void leave_parent(void)
 {
     inherited = cd_segments != NULL;
-    unlock();
+    cd_symmetric_unlock();
 }
 
 static void watch_forks(void)
 {
-    pthread_atfork(cd_symmetric_lock, unlock, leave_parent);
+    pthread_atfork(cd_symmetric_lock, cd_symmetric_unlock, leave_parent);
 }
 
 cordee_status cd_symmetric_enter(void)

@@ -18,12 +18,17 @@ cordee_status cd_symmetric_enter(void);
 
 /* For a caller that has entered before. */
 void cd_symmetric_lock(void);
+void cd_symmetric_unlock(void);
 
-/* Gives `status` back, so that a function can end with it. */
-cordee_status cd_symmetric_unlock(cordee_status status);
+/* Unlocks and gives `status` back, so that a function can end with it. */
+static inline cordee_status cd_symmetric_leave(cordee_status status)
+{
+    cd_symmetric_unlock();
+    return status;
+}
 
 #define CD_LOCKED(call)                                                                            \
-    (cd_symmetric_enter() == CORDEE_OK ? cd_symmetric_unlock(call) : CORDEE_ERR_STATE)
+    (cd_symmetric_enter() == CORDEE_OK ? cd_symmetric_leave(call) : CORDEE_ERR_STATE)
 
 extern const struct cd_names cd_handle_types;
 
@@ -51,7 +56,7 @@ cordee_status cd_segment_create(struct cd_place place, cordee_handle_type handle
 
 /* With `share`, a segment that maps this region in this place already gets one more user. */
 cordee_status cd_segment_import(struct cd_place place, const cordee_export *exported, bool share,
-                                struct cd_segment **segment);
+                                struct cd_segment **result);
 
 /* Describes `bytes` at `offset` as the block. The caller closes the fd. */
 cordee_status cd_segment_export(const struct cd_segment *segment, size_t offset, size_t bytes,
