@@ -94,6 +94,7 @@ static cordee_status host_arm(struct cd_backend *backend, const uint64_t *sequen
         struct cd_outbox *outbox = lane->outboxes[backend->rank];
 
         outbox->posts[0].stamp = outbox->posts[1].stamp = sequences[channel] << CD_ROUND_BITS;
+        outbox->quit = outbox->posts[0].offered = outbox->posts[1].offered = 0;
         for (int peer = 0; peer < backend->region->world_size; peer++)
             outbox->pipes[peer].sent = outbox->pipes[peer].taken = 0;
         cd_store(&lane->port->log.sequence, sequences[channel]);

@@ -50,6 +50,9 @@ static void fail(struct cd_host_call *call)
     struct cd_device_latch *latch = &call->lane->port->latch, failure = call->failure;
 
     call->lane->mode = CD_MODE_FAILED;
+    cd_store(&call->lane->outboxes[call->rank]->quit, 1);
+    /* Orders that before the zeroing of a buffer that peers may be reading. */
+    cd_fence();
     latch->culprit = failure.culprit;
     latch->other = failure.other;
     memcpy(latch->signatures, failure.signatures, sizeof(latch->signatures));
@@ -69,7 +72,7 @@ static bool run_routine(struct cd_host_call *call)
     if (call->command->flags & CD_DOOMED)
         return false;
     uint64_t callers = cd_enter_ieee();
-    bool succeeded = routines[call->command->signature.op](call);
+    bool succeeded = cd_host_agree_on_window(call) && routines[call->command->signature.op](call);
     cd_leave_ieee(callers);
     return succeeded;
 }

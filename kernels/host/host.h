@@ -20,6 +20,8 @@
 struct cd_post {
     uint64_t stamp CD_LINE; /* sequence << CD_ROUND_BITS | rounds published */
     struct cd_signature signature;
+    uint64_t offered;                 /* the sequence number of the call that `window` is for */
+    uint64_t window;                  /* the symmetric buffer that peers may read in place */
     uint64_t sizes[CORDEE_MAX_RANKS]; /* in an uneven all-to-all, the bytes for each peer */
 };
 
@@ -33,7 +35,8 @@ struct cd_pipe {
 
 /* One rank's scratch for one channel. Only that rank writes it. */
 struct cd_outbox {
-    struct cd_post posts[2];                   /* by the parity of the call */
+    uint64_t quit;           /* this rank has failed: its buffers may have changed */
+    struct cd_post posts[2]; /* by the parity of the call */
     char buffers[2][2][CD_HOST_CHUNK] CD_LINE; /* by that, and the parity of the round */
     struct cd_pipe pipes[];
 };
@@ -70,6 +73,9 @@ struct cd_host_call {
     uint64_t peers; /* everyone else */
     uint64_t sequence;
     uint64_t round; /* rounds finished */
+    bool in_place;  /* peers' buffers are read where they are, through `window` */
+    const struct cd_window *window;
+    struct cd_source source;
     struct cd_waiter waiter;
     struct cd_device_latch failure;
 };
@@ -89,6 +95,12 @@ const char *cd_host_incoming(const struct cd_host_call *call, int rank);
 
 /* Publishes the outgoing buffer and waits for those of `peers`. A call's first round takes all. */
 bool cd_host_round(struct cd_host_call *call, uint64_t peers);
+
+/* Sets call->in_place if every rank's source is the same part of the same symmetric buffer. */
+bool cd_host_agree_on_window(struct cd_host_call *call);
+
+/* Then, where a rank's source begins. */
+const char *cd_host_source(const struct cd_host_call *call, int rank);
 
 /* The host wait, on behalf of a call. */
 bool cd_host_wait(struct cd_host_call *call, cd_poll_fn *poll, void *context);

@@ -22,6 +22,18 @@ static uint64_t concerned(const struct cd_host_call *call, size_t done)
     return peers;
 }
 
+/* Reads the peers' buffers, then tells them that it has. */
+static bool move_in_place(struct cd_host_call *call)
+{
+    const struct cd_share *shares = call->operands->shares;
+
+    for (int rank = 0; rank < call->ranks; rank++)
+        cd_host_copy(shares[rank].receive, 0, cd_host_source(call, rank),
+                     cd_source_offset(call->source, &shares[call->rank], &shares[rank]),
+                     shares[rank].receive_bytes);
+    return cd_host_barrier(call);
+}
+
 bool cd_host_move(struct cd_host_call *call)
 {
     const struct cd_share *shares = call->operands->shares, *mine = &shares[call->rank];
@@ -32,6 +44,8 @@ bool cd_host_move(struct cd_host_call *call)
     uint64_t peers = call->peers;
     size_t done = 0;
 
+    if (call->in_place)
+        return move_in_place(call);
     do {
         CD_EACH_RANK(peer, common ? peers & -peers : peers)
             cd_host_copy(cd_host_outgoing(call), pitch * (size_t)peer, shares[peer].send, done,

@@ -19,6 +19,7 @@ struct chunk {
     uint64_t words[LANES];
 };
 
+/* `bytes` is a constant for all but a row's last chunk, which lets the loops vectorise. */
 CD_RULE struct chunk load_chunk(const void *array, size_t offset, size_t bytes)
 {
     struct chunk chunk = {{0}};
@@ -27,42 +28,53 @@ CD_RULE struct chunk load_chunk(const void *array, size_t offset, size_t bytes)
     return chunk;
 }
 
-CD_RULE void normalise_row(const cordee_norm *norm, size_t row, unsigned type)
+CD_RULE float add_residual(const cordee_norm *norm, size_t at, size_t bytes, unsigned type)
 {
-    size_t row_bytes = norm->width * cd_type_size(type), start = row * row_bytes;
-    float totals[LANES] = {0};
+    struct chunk r = load_chunk(norm->out, at, bytes),
+                 residual = load_chunk(norm->residual, at, bytes);
+    float squares[LANES] = {0};
 
-    for (size_t at = 0; at < row_bytes; at += CD_NORM_CHUNK) {
-        size_t bytes = cd_window(row_bytes, at, CD_NORM_CHUNK);
-        struct chunk r = load_chunk(norm->out, start + at, bytes);
-        struct chunk residual = load_chunk(norm->residual, start + at, bytes);
-        float squares[LANES] = {0};
-
-        for (int i = 0; i < LANES; i++)
-            r.words[i] = cd_add_residual(type, r.words[i], residual.words[i], &squares[i]);
-        memcpy((char *)norm->residual_out + start + at, &r, bytes);
-        totals[at / CD_NORM_CHUNK % LANES] += fold_in_halves(squares);
-    }
-    float scale = cd_norm_scale(norm, fold_in_halves(totals));
-
-    for (size_t at = 0; at < row_bytes; at += CD_NORM_CHUNK) {
-        size_t bytes = cd_window(row_bytes, at, CD_NORM_CHUNK);
-        struct chunk y = load_chunk(norm->residual_out, start + at, bytes);
-        struct chunk weight = load_chunk(norm->weight, at, bytes);
-
-        for (int i = 0; i < LANES; i++)
-            y.words[i] = cd_scale_word(type, y.words[i], weight.words[i], scale, norm->bias);
-        memcpy((char *)norm->out + start + at, &y, bytes);
-    }
+    for (int i = 0; i < LANES; i++)
+        r.words[i] = cd_add_residual(type, r.words[i], residual.words[i], &squares[i]);
+    memcpy((char *)norm->residual_out + at, &r, bytes);
+    return fold_in_halves(squares);
 }
 
-bool cd_host_norm(struct cd_host_call *call)
+CD_RULE void scale_chunk(const cordee_norm *norm, size_t start, size_t at, size_t bytes,
+                         float scale, unsigned type)
 {
-    const cordee_norm *norm = &call->operands->norm;
+    struct chunk y = load_chunk(norm->residual_out, start + at, bytes);
+    struct chunk weight = load_chunk(norm->weight, at, bytes);
 
-    /* The sums pass through `out`. */
-    if (!cd_host_allreduce(call))
-        return false;
+    for (int i = 0; i < LANES; i++)
+        y.words[i] = cd_scale_word(type, y.words[i], weight.words[i], scale, norm->bias);
+    memcpy((char *)norm->out + start + at, &y, bytes);
+}
+
+CD_RULE void normalise_row(const cordee_norm *norm, size_t row, unsigned type)
+{
+    size_t row_bytes = cd_norm_row_bytes(norm), start = row * row_bytes;
+    size_t rest = row_bytes % CD_NORM_CHUNK, whole = row_bytes - rest;
+    float totals[LANES] = {0};
+
+    for (size_t at = 0; at < whole; at += CD_NORM_CHUNK)
+        totals[at / CD_NORM_CHUNK % LANES] += add_residual(norm, start + at, CD_NORM_CHUNK, type);
+    if (rest)
+        totals[whole / CD_NORM_CHUNK % LANES] += add_residual(norm, start + whole, rest, type);
+    float scale = cd_norm_scale(norm, fold_in_halves(totals));
+
+    for (size_t at = 0; at < whole; at += CD_NORM_CHUNK)
+        scale_chunk(norm, start, at, CD_NORM_CHUNK, scale, type);
+    if (rest)
+        scale_chunk(norm, start, whole, rest, scale, type);
+}
+
+#ifdef __x86_64__
+__attribute__((target_clones("avx2", "default")))
+#endif
+static void
+normalise(const cordee_norm *norm)
+{
     for (size_t row = 0; row < norm->rows && norm->width; row++) {
         if (norm->type == CORDEE_BF16)
             normalise_row(norm, row, CORDEE_BF16);
@@ -71,5 +83,13 @@ bool cd_host_norm(struct cd_host_call *call)
         else
             normalise_row(norm, row, CORDEE_F32);
     }
+}
+
+bool cd_host_norm(struct cd_host_call *call)
+{
+    /* The sums pass through `out`. */
+    if (!cd_host_allreduce(call))
+        return false;
+    normalise(&call->operands->norm);
     return true;
 }

@@ -7,7 +7,10 @@
 /* From this many bytes read in all, a second round costs less than everyone reading everything. */
 #define TWO_SHOT_BYTES ((size_t)48 * 1024)
 
-/* Folds `bytes` at `offset` of each peer's last buffer, and this rank's `own`, into `out`. */
+/*
+ * Folds `bytes` at `offset` of each peer's last buffer, and this rank's `own`, into `out`. In
+ * place, the peers' bytes lie where `own` does in their buffers.
+ */
 static void fold_round(const struct cd_host_call *call, const char *own, size_t offset,
                        size_t bytes, char *out)
 {
@@ -18,7 +21,10 @@ static void fold_round(const struct cd_host_call *call, const char *own, size_t 
     fold.out = out;
     fold.count = bytes / cd_type_size(fold.signature->type);
     for (int rank = 0; rank < call->ranks; rank++)
-        fold.sources[rank] = rank == call->rank ? own : cd_host_incoming(call, rank) + offset;
+        if (call->in_place)
+            fold.sources[rank] = cd_host_source(call, rank) + (own - call->source.start);
+        else
+            fold.sources[rank] = rank == call->rank ? own : cd_host_incoming(call, rank) + offset;
     cd_fold(&fold, call->lane->host->sum);
 }
 
@@ -43,13 +49,15 @@ static bool two_shot(struct cd_host_call *call, const char *in, char *out, size_
     size_t share = cd_round_up(cd_ceil_div(bytes, (size_t)call->ranks), 256);
     size_t mine = share * (size_t)call->rank, shrink = shrinkage(call->command);
 
-    CD_EACH_RANK(peer, call->peers) {
-        size_t start = share * (size_t)peer;
+    if (!call->in_place) {
+        CD_EACH_RANK(peer, call->peers) {
+            size_t start = share * (size_t)peer;
 
-        cd_host_copy(cd_host_outgoing(call), start, in, start, cd_window(bytes, start, share));
+            cd_host_copy(cd_host_outgoing(call), start, in, start, cd_window(bytes, start, share));
+        }
+        if (!cd_host_round(call, call->peers))
+            return false;
     }
-    if (!cd_host_round(call, call->peers))
-        return false;
     if (mine < bytes)
         fold_round(call, in + mine, mine, cd_window(bytes, mine, share), cd_host_outgoing(call));
     if (!cd_host_round(call, call->peers))
@@ -69,11 +77,16 @@ bool cd_host_allreduce(struct cd_host_call *call)
 
     if (!command->bytes)
         return cd_host_barrier(call);
+    if (call->in_place && call->ranks == 2 && !call->source.is_output) {
+        fold_round(call, command->in, 0, command->bytes, command->out);
+        return cd_host_barrier(call);
+    }
     for (size_t done = 0; done < command->bytes; done += CD_HOST_CHUNK) {
         size_t bytes = cd_window(command->bytes, done, CD_HOST_CHUNK);
         const char *in = (const char *)command->in + done;
         char *out = (char *)command->out + done / shrinkage(command);
-        bool split = call->ranks > 2 && bytes * (size_t)call->ranks >= TWO_SHOT_BYTES;
+        bool split =
+            call->in_place || (call->ranks > 2 && bytes * (size_t)call->ranks >= TWO_SHOT_BYTES);
 
         if (!(split ? two_shot : one_shot)(call, in, out, bytes))
             return false;
@@ -89,6 +102,11 @@ bool cd_host_scatter_reduce(struct cd_host_call *call)
     size_t slice = rooted ? CD_HOST_CHUNK : cd_host_slice(call->ranks), pitch = rooted ? 0 : slice;
     size_t done = 0;
 
+    if (call->in_place) {
+        if (mine->send_bytes)
+            fold_round(call, mine->send, 0, mine->send_bytes, call->command->out);
+        return cd_host_barrier(call);
+    }
     do {
         CD_EACH_RANK(peer, call->peers)
             cd_host_copy(cd_host_outgoing(call), pitch * (size_t)peer, shares[peer].send, done,

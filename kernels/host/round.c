@@ -87,11 +87,26 @@ static bool verify(struct cd_host_call *call)
     return agreed && (call->command->signature.op != CORDEE_OP_ALLTOALLV || verify_sizes(call));
 }
 
+/* A peer that failed may have zeroed what was just read. Its fault is on its way: wait for it. */
+static uint64_t poll_quitters(void *context)
+{
+    const struct cd_host_call *call = context;
+    uint64_t quitters = 0;
+
+    /* Orders the reads of the peers' buffers before the loads of `quit`. */
+    __atomic_thread_fence(__ATOMIC_ACQUIRE);
+    CD_EACH_RANK(peer, call->peers)
+        quitters |= cd_load(&call->lane->outboxes[peer]->quit) ? cd_bit(peer) : 0;
+    return quitters;
+}
+
 bool cd_host_round(struct cd_host_call *call, uint64_t peers)
 {
     bool first = call->round++ == 0;
     struct arrivals arrivals = {call, call->sequence << CD_ROUND_BITS | call->round, peers};
 
+    if (call->in_place && !cd_host_wait(call, poll_quitters, call))
+        return false;
     if (first)
         sign(call);
     /* Orders the signature, the buffer and every read of earlier rounds before the stamp. */
