@@ -32,9 +32,11 @@ static void cut(struct cd_request *request, const char *name, const size_t *coun
         uint64_t share = counts ? counts[rank] : count;
 
         if (share > CD_MAX_BYTES && counts)
-            CD_REQUIRE(request, cd_invalid("%s[%d] is %" PRIu64 "; " TOO_LARGE, name, rank, share, CD_MAX_BYTES));
+            CD_REQUIRE(request, cd_invalid("%s[%d] is %" PRIu64 "; " TOO_LARGE, name, rank, share,
+                                           CD_MAX_BYTES));
         else if (share > CD_MAX_BYTES)
-            CD_REQUIRE(request, cd_invalid("count is %" PRIu64 "; " TOO_LARGE, share, CD_MAX_BYTES));
+            CD_REQUIRE(request,
+                       cd_invalid("count is %" PRIu64 "; " TOO_LARGE, share, CD_MAX_BYTES));
         split->starts[rank + 1] = split->starts[rank] + share;
         split->longest = share > split->longest ? share : split->longest;
         split->hash = cd_mix(split->hash, share);

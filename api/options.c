@@ -6,68 +6,17 @@
 
 #include "kernels/cuda/routines/lane.h"
 #include "service/rundir.h"
-#include "shm/clock.h"
-#include "shm/names.h"
+#include "shm/environment.h"
 
 #define DEFAULT_SETUP_TIMEOUT CORDEE_SECONDS(600)
 
 static const struct cd_names policies = CD_NAMES(NULL, "report", "fail-stop");
 static const struct cd_names logs = CD_NAMES(NULL, "off", "auto", "stderr");
 
-/* An empty variable counts as unset. */
-static const char *variable(const char *name)
-{
-    const char *text = getenv(name);
-
-    return text && *text ? text : NULL;
-}
-
-/* Each of these leaves *value alone if neither the option nor the variable is set. */
-static cordee_status resolve_name(const struct cd_names *names, const char *what, int given,
-                                  const char *name, int *value)
-{
-    if (given) {
-        *value = given;
-        return cd_check_named(names, what, given);
-    }
-    return variable(name) ? cd_parse_name(names, name, variable(name), value) : CORDEE_OK;
-}
-
-static cordee_status resolve_count(const char *what, uint32_t given, const char *name, int64_t min,
-                                   int64_t max, uint32_t *value)
-{
-    int64_t parsed = given ? given : *value;
-
-    if (given > max)
-        return cd_invalid("%s is %u; it must be from %d to %d", what, given, (int)min, (int)max);
-    if (!given && variable(name))
-        CD_TRY(cd_parse_integer(name, variable(name), min, max, &parsed));
-    *value = (uint32_t)parsed;
-    return CORDEE_OK;
-}
-
-static cordee_status resolve_flag(uint32_t given, const char *name, bool *value)
-{
-    uint32_t set = 0;
-
-    CD_TRY(resolve_count(name, given != 0, name, 0, 1, &set));
-    *value = set;
-    return CORDEE_OK;
-}
-
-static cordee_status resolve_duration(const char *what, uint64_t given, const char *name,
-                                      uint64_t *value)
-{
-    if (!given && variable(name) && !cd_parse_duration(variable(name), &given))
-        return cd_invalid("%s is \"%.64s\"; it must be " CD_DURATION_SYNTAX, name, variable(name));
-    *value = given ? given : *value;
-    return cd_check_duration(what, given);
-}
-
 /* Slurm gives the tasks of every node, as in "8(x2),4", and this node's index among them. */
 static cordee_status slurm_size(const char *name, int max, int64_t *size)
 {
-    const char *text = variable(name), *id = variable("SLURM_NODEID");
+    const char *text = cd_variable(name), *id = cd_variable("SLURM_NODEID");
     int64_t node = 0;
 
     if (id)
@@ -81,7 +30,7 @@ static cordee_status slurm_size(const char *name, int max, int64_t *size)
             return CORDEE_OK;
         if (node < repeats || repeats < 1 || *end != ',')
             return cd_invalid("%s is \"%.64s\"; it must give this node 1 to %d tasks", name,
-                              variable(name), max);
+                              cd_variable(name), max);
         node -= repeats;
     }
 }
@@ -103,14 +52,14 @@ static cordee_status rank_from_launcher(int max, struct cd_config *config)
     for (size_t i = 0; i < sizeof(launchers) / sizeof(*launchers); i++) {
         const char *rank_name = launchers[i].rank, *size_name = launchers[i].size;
 
-        if (i == 0 && !variable(rank_name) != !variable(size_name))
+        if (i == 0 && !cd_variable(rank_name) != !cd_variable(size_name))
             return cd_invalid("%s and %s must be set together", rank_name, size_name);
-        if (!variable(rank_name) || !variable(size_name))
+        if (!cd_variable(rank_name) || !cd_variable(size_name))
             continue;
         CD_TRY(launchers[i].slurm
                    ? slurm_size(size_name, max, &size)
-                   : cd_parse_integer(size_name, variable(size_name), 1, max, &size));
-        CD_TRY(cd_parse_integer(rank_name, variable(rank_name), 0, size - 1, &rank));
+                   : cd_parse_integer(size_name, cd_variable(size_name), 1, max, &size));
+        CD_TRY(cd_parse_integer(rank_name, cd_variable(rank_name), 0, size - 1, &rank));
         config->rank = (int)rank;
         config->world_size = (int)size;
         return CORDEE_OK;
@@ -122,7 +71,7 @@ static cordee_status rank_from_launcher(int max, struct cd_config *config)
 
 static cordee_status resolve_identity(const cordee_options *options, struct cd_config *config)
 {
-    const char *name = options->name ? options->name : variable("CORDEE_GROUP");
+    const char *name = options->name ? options->name : cd_variable("CORDEE_GROUP");
     int backend = 0;
 
     if (!name)
@@ -130,7 +79,7 @@ static cordee_status resolve_identity(const cordee_options *options, struct cd_c
     CD_TRY(cd_check_group_name(options->name ? "name" : "CORDEE_GROUP", name));
     cd_copy_text(config->name, sizeof(config->name), name);
 
-    CD_TRY(resolve_name(&cd_backends, "backend", options->backend, "CORDEE_BACKEND", &backend));
+    CD_TRY(cd_resolve_name(&cd_backends, "backend", options->backend, "CORDEE_BACKEND", &backend));
     if (!backend)
         return cd_invalid("backend is not set: set it or CORDEE_BACKEND, to host or cuda");
     config->backend = (cordee_backend)backend;
@@ -156,15 +105,15 @@ static cordee_status resolve_reporting(const cordee_options *options, struct cd_
 {
     int policy = CORDEE_POLICY_REPORT, log = CORDEE_LOG_OFF;
 
-    CD_TRY(resolve_name(&policies, "policy", options->policy, "CORDEE_POLICY", &policy));
-    CD_TRY(resolve_name(&logs, "log", options->log, "CORDEE_LOG", &log));
+    CD_TRY(cd_resolve_name(&policies, "policy", options->policy, "CORDEE_POLICY", &policy));
+    CD_TRY(cd_resolve_name(&logs, "log", options->log, "CORDEE_LOG", &log));
     config->fail_stop_exit = policy == CORDEE_POLICY_FAIL_STOP ? CORDEE_FAIL_STOP_EXIT : 0;
     config->log = log != CORDEE_LOG_OFF;
     config->log_to_stderr = log == CORDEE_LOG_STDERR;
     config->on_fault = options->on_fault;
     config->on_fault_context = options->on_fault_context;
-    return resolve_flag(options->flags & CORDEE_NOTIFY_SYSTEMD, "CORDEE_NOTIFY_SYSTEMD",
-                        &config->notify_systemd);
+    return cd_resolve_flag(options->flags & CORDEE_NOTIFY_SYSTEMD, "CORDEE_NOTIFY_SYSTEMD",
+                           &config->notify_systemd);
 }
 
 cordee_status cd_resolve_options(const cordee_options *given, struct cd_config *config)
@@ -182,18 +131,18 @@ cordee_status cd_resolve_options(const cordee_options *given, struct cd_config *
 
     CD_TRY(resolve_identity(&options, config));
     CD_TRY(resolve_reporting(&options, config));
-    CD_TRY(resolve_flag(options.flags & CORDEE_REPLACEMENT, "CORDEE_REPLACEMENT",
-                        &config->replacement));
-    CD_TRY(resolve_count("channels", options.channels, "CORDEE_CHANNELS", 1, CORDEE_MAX_CHANNELS,
-                         &config->channels));
-    CD_TRY(resolve_count("max_blocks", options.max_blocks, "CORDEE_MAX_BLOCKS", 1, CD_MAX_BLOCKS,
-                         &config->max_blocks));
-    CD_TRY(resolve_count("", 0, "CORDEE_RESTARTS", 0, INT32_MAX, &config->restarts));
-    CD_TRY(resolve_name(&cd_transports, "transport", options.transport, "CORDEE_TRANSPORT",
-                        &transport));
+    CD_TRY(cd_resolve_flag(options.flags & CORDEE_REPLACEMENT, "CORDEE_REPLACEMENT",
+                           &config->replacement));
+    CD_TRY(cd_resolve_count("channels", options.channels, "CORDEE_CHANNELS", 1, CORDEE_MAX_CHANNELS,
+                            &config->channels));
+    CD_TRY(cd_resolve_count("max_blocks", options.max_blocks, "CORDEE_MAX_BLOCKS", 1, CD_MAX_BLOCKS,
+                            &config->max_blocks));
+    CD_TRY(cd_resolve_count("", 0, "CORDEE_RESTARTS", 0, INT32_MAX, &config->restarts));
+    CD_TRY(cd_resolve_name(&cd_transports, "transport", options.transport, "CORDEE_TRANSPORT",
+                           &transport));
     config->transport = (cordee_transport)transport;
-    CD_TRY(resolve_duration("timeout", options.timeout, "CORDEE_TIMEOUT", &config->timeout));
-    CD_TRY(resolve_duration("setup_timeout", options.setup_timeout, "CORDEE_SETUP_TIMEOUT",
-                            &config->setup_timeout));
+    CD_TRY(cd_resolve_duration("timeout", options.timeout, "CORDEE_TIMEOUT", &config->timeout));
+    CD_TRY(cd_resolve_duration("setup_timeout", options.setup_timeout, "CORDEE_SETUP_TIMEOUT",
+                               &config->setup_timeout));
     return cd_rundir_path(options.runtime_dir, config->runtime_dir);
 }

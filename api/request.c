@@ -54,7 +54,7 @@ void cd_request_begin(struct cd_request *request, cordee_group *group, const cor
     };
 }
 
-/* The count goes into later signatures, so a refusal on one side cannot shift the pairing unseen.
+/* The count goes into the next signature, so a refusal on one side cannot shift the pairing unseen.
  */
 static void count_refusal(const struct cd_request *request)
 {

@@ -77,17 +77,18 @@ static cordee_status hold(struct cordee_group *group, int channel, struct cd_wor
         return cd_fail(CORDEE_ERR_STATE, "the group is suspended; call cordee_resume()");
     }
     work->command.flags |= *doom != CORDEE_OK ? CD_DOOMED : 0;
-    work->command.signature.rejected = cd_load(&state->rejected);
+    if (cd_is_collective(work->command.signature.op))
+        work->command.signature.rejected = cd_load(&state->rejected);
     for (int i = 0; i < work->command.transfers; i++) {
         struct cd_transfer *transfer = &work->operands.transfers[i];
 
-        transfer->rejected = state->pair_rejected[transfer->sending][transfer->peer];
+        transfer->rejected =
+            transfer->after ? 0 : state->pair_rejected[transfer->sending][transfer->peer];
     }
     return CORDEE_OK;
 }
 
-/* The status of a call that has failed. Its latch is there, but another thread may be electing it.
- */
+/* The status of a failed call. Its latch is there, but another thread may still be electing it. */
 static cordee_status failure(struct cordee_group *group, uint32_t generation)
 {
     for (struct cd_pace pace = {0}; pace.waited < CORDEE_SECONDS(1); cd_doze(&pace)) {
@@ -171,11 +172,27 @@ static cordee_status run_resident(struct cordee_group *group, int channel, struc
     return CORDEE_OK;
 }
 
-/* A call that was never enqueued leaves this rank out of step, as a refused one does. */
-static cordee_status finish(struct cordee_group *group, int channel, cordee_status status,
-                            cordee_status doom)
+/*
+ * Only the next call carries a refusal. A running total would be baked into every graph captured
+ * afterwards, and could never match a replacement's.
+ */
+static void forget_refusals(struct cd_channel *state, const struct cd_work *work)
 {
-    if (status > CORDEE_AGAIN && !CORDEE_IS_FAULT(status))
+    if (work->command.signature.rejected)
+        cd_add(&state->rejected, (uint16_t)-work->command.signature.rejected);
+    for (int i = 0; i < work->command.transfers; i++)
+        state
+            ->pair_rejected[work->operands.transfers[i].sending][work->operands.transfers[i].peer] =
+            0;
+}
+
+static cordee_status finish(struct cordee_group *group, int channel, const struct cd_work *work,
+                            cordee_status status, cordee_status doom)
+{
+    if (status == CORDEE_OK)
+        forget_refusals(&group->channels[channel], work);
+    /* A call that could not be enqueued leaves this rank out of step, as a refused one does. */
+    else if (status != CORDEE_AGAIN && !CORDEE_IS_FAULT(status))
         cd_add(&group->channels[channel].rejected, 1);
     if (doom != CORDEE_OK)
         status = failure(group, cd_word_generation(cd_fault_word(&group->region)));
@@ -190,7 +207,7 @@ cordee_status cd_call_resident(struct cordee_group *group, int channel, struct c
 
     CD_TRY(hold(group, channel, work, &doom));
     cordee_status status = run_resident(group, channel, work, doom == CORDEE_OK ? ticket : NULL);
-    return finish(group, channel, status, doom);
+    return finish(group, channel, work, status, doom);
 }
 
 cordee_status cd_call_stream(struct cordee_group *group, int channel, struct cd_work *work,
@@ -199,7 +216,7 @@ cordee_status cd_call_stream(struct cordee_group *group, int channel, struct cd_
     cordee_status doom;
 
     CD_TRY(hold(group, channel, work, &doom));
-    return finish(group, channel,
+    return finish(group, channel, work,
                   group->backend->ops->launch(group->backend, channel, work, stream), doom);
 }
 

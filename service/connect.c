@@ -11,7 +11,7 @@
 #include "shm/share.h"
 
 /* One call that travels in packets, and one that travels in bulk. */
-static const size_t trial_bytes[] = {64, (size_t)128 * 1024};
+static const size_t trial_bytes[] = {64, (size_t)384 * 1024};
 
 struct attempt {
     struct cordee_group *group;

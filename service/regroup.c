@@ -4,6 +4,8 @@
 
 #include "service/notifier.h"
 #include "service/sentence.h"
+#include "service/symmetric/heap.h"
+#include "service/watchdog.h"
 #include "shm/clock.h"
 #include "shm/error.h"
 #include "shm/latch.h"
@@ -15,6 +17,7 @@ struct regroup {
     uint64_t deadline;
     uint32_t state;    /* the rank's before, and what it will be after */
     int channels_held; /* the first so many */
+    bool met;
 };
 
 struct standing {
@@ -34,7 +37,8 @@ static cordee_status hopeless(void *context)
         return cd_check(regroup->group);
     if (regroup->purpose == CD_MEET_REPLACE)
         return CORDEE_OK;
-    if (closed) {
+    /* Once all have met, a rank that closes has either left the meeting or heard its end. */
+    if (closed && !regroup->met) {
         cordee_fault fault = cd_fault_of(CORDEE_FAULT_PEER_CLOSED, __builtin_ctzll(closed),
                                          cd_word_generation(word));
 
@@ -135,11 +139,10 @@ static cordee_status renew(struct regroup *regroup, struct cd_meeting *meeting,
                            const struct standing *agreed)
 {
     struct cordee_group *group = regroup->group;
-    cordee_fault fault = cd_latch_read(&group->region);
 
-    /* The fault may be over before the watchdog's next tick. */
-    while (regroup->state != CD_RANK_MUTED && !cd_notifier_post(group->notifier, &fault))
-        cd_sleep(CD_US(100));
+    cd_notifier_post_now(group);
+    group->backend->generation = agreed->generation;
+    cd_heap_withdraw(group);
     /* From here the latches belong to the self-test. */
     cd_release(&group->slot->state, CD_RANK_REGROUPING);
     cordee_status status = regroup->purpose == CD_MEET_RESET && !agreed->stranded
@@ -172,6 +175,7 @@ static cordee_status meet(struct regroup *regroup)
     struct standing agreed;
 
     CD_TRY(cd_meeting_open(&agenda, &meeting));
+    regroup->met = true;
     cordee_status status = take_stock(regroup, meeting, &agreed);
     if (status == CORDEE_OK)
         status = regroup->purpose == CD_MEET_SUSPEND ? suspend(regroup)
@@ -187,6 +191,8 @@ cordee_status cd_regroup(struct cordee_group *group, enum cd_purpose purpose, ui
                               .deadline =
                                   cd_now() + (timeout ? timeout : group->config.setup_timeout)};
 
+    /* The watchdog may not have ticked since, and a cancel must not take the place of a death. */
+    cd_check_peers(group);
     CD_TRY(hopeless(&regroup));
     CD_TRY(begin(&regroup));
     cordee_status status = drain(&regroup);

@@ -38,12 +38,21 @@ static void prepare(struct cd_work *work, int rank, int ranks, uint64_t *in, uin
     }
 }
 
+/* A trial is deaf to the fault word, so it looks for itself. */
+static bool awaits_the_dead(const struct cordee_group *group, const struct cd_port *port)
+{
+    CD_EACH_RANK(rank, cd_load(&port->wait.awaited) & cd_all_ranks(group->region.world_size))
+        if (cd_rank_died(&group->region, rank))
+            return true;
+    return false;
+}
+
 static bool finishes(struct cordee_group *group, const struct cd_port *port, uint64_t patience)
 {
     struct cd_backend *backend = group->backend;
 
     for (struct cd_pace pace = {0}; cd_ring_pending(port); cd_doze(&pace)) {
-        if (pace.waited > patience)
+        if (pace.waited > patience || (!group->slot->pulse.stop && awaits_the_dead(group, port)))
             return false;
         if (backend->ops->tend)
             backend->ops->tend(backend, 0);

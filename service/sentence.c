@@ -132,9 +132,11 @@ static void say_side(struct writer *writer, uint32_t rank, const struct cd_signa
 {
     say(writer, "rank %u called ", rank);
     say_signature(writer, own);
-    if (own->op == other->op && own->params != other->params)
+    if (own->op == other->op && own->count == other->count && own->type == other->type &&
+        own->params != other->params)
         say(writer, ", shape and parameters %08" PRIx32, (uint32_t)own->params);
-    if (own->op == other->op && own->count == other->count && own->blocks != other->blocks)
+    if (own->op == other->op && own->count == other->count && own->type == other->type &&
+        own->blocks != other->blocks)
         say(writer, ", in %u blocks", own->blocks);
     if (own->rejected != other->rejected)
         say(writer, ", after %u rejected", own->rejected);

@@ -100,6 +100,9 @@ void cd_place_fault(const struct cd_region *region, int rank, cordee_fault *faul
     for (int i = 0; i < region->world_size; i++) {
         int waiter = (rank + i) % region->world_size;
 
+        /* The self-test's call is none that the user made. */
+        if (cd_load(&cd_slot(region, waiter)->state) == CD_RANK_REGROUPING)
+            continue;
         for (int channel = 0; channel < region->channels; channel++) {
             if (awaited_by(region, waiter, channel)) {
                 place(region, waiter, channel, fault);

@@ -69,10 +69,11 @@ static bool is_dead(const struct cd_region *region, int rank, uint64_t now)
            cd_acquire(&slot->state) != CD_RANK_CLOSED;
 }
 
-/* Runs after a fault too, because a death or a poison escalates its remedy. */
-static void check_peers(const struct cordee_group *group, uint32_t generation, uint64_t now)
+void cd_check_peers(const struct cordee_group *group)
 {
     const struct cd_region *region = &group->region;
+    uint32_t generation = cd_word_generation(cd_fault_word(region));
+    uint64_t now = cd_now();
 
     for (int rank = 0; rank < region->world_size; rank++) {
         cd_latch_raise_poison(region, group->config.rank, rank, generation);
@@ -116,7 +117,7 @@ static void tick(struct cd_watchdog *watchdog, uint64_t now)
     cd_watch_advance(&watchdog->watch, now);
 
     bool healthy = cd_poll(group) == CORDEE_OK;
-    check_peers(group, generation, now);
+    cd_check_peers(group);
     if (member && healthy &&
         cd_judge_time(&group->region, group->config.rank, &watchdog->watch, &fault))
         cd_latch_raise(&group->region, group->config.rank, &fault);

@@ -9,4 +9,7 @@
 cordee_status cd_watchdog_start(struct cordee_group *group, struct cd_watchdog **watchdog);
 void cd_watchdog_stop(struct cd_watchdog *watchdog);
 
+/* Raises any rank's death or poison. After another fault, that escalates the remedy. */
+void cd_check_peers(const struct cordee_group *group);
+
 #endif

@@ -42,6 +42,6 @@ static inline uint64_t cd_all_ranks(int world_size)
 
 #define CD_EACH_RANK(rank, set)                                                                    \
     for (uint64_t rank##_left = (set); rank##_left; rank##_left &= rank##_left - 1)                \
-        for (int rank = __builtin_ctzll(rank##_left); (rank) >= 0; (rank) = -1)
+        for (int(rank) = __builtin_ctzll(rank##_left); (rank) >= 0; (rank) = -1)
 
 #endif

@@ -91,7 +91,8 @@ struct cd_duration_text cd_duration(uint64_t duration)
     struct cd_duration_text out;
     bool seconds = duration >= CORDEE_SECONDS(1);
 
-    snprintf(out.text, sizeof(out.text), "%.4g %s", (double)duration / (seconds ? 1e9 : 1e6),
-             seconds ? "s" : "ms");
+    /* %g would give an exponent, which cd_parse_duration() does not read. */
+    snprintf(out.text, sizeof(out.text), duration >= CORDEE_SECONDS(1000) ? "%.0f %s" : "%.4g %s",
+             (double)duration / (seconds ? 1e9 : 1e6), seconds ? "s" : "ms");
     return out;
 }

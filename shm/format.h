@@ -30,7 +30,7 @@ struct cd_signature {
     uint8_t reduction;
     uint8_t root;
     uint8_t blocks;    /* that take part; 0 on the host */
-    uint16_t rejected; /* calls refused on this channel in this generation */
+    uint16_t rejected; /* calls refused on this channel since the last that was not */
     uint64_t count;
     uint64_t tag;
     uint64_t params; /* a hash of whatever else the operation has */

@@ -320,7 +320,7 @@ cordee_status cordee_get_fault(cordee_group *group, cordee_fault *fault);
 int cordee_format_fault(const cordee_fault *fault, char *text, size_t size);
 
 /*
- * Faults the group, which ends every wait on every rank. cordee_reset() recovers. Both are
+ * Faults the group, which ends every call on every rank. cordee_reset() recovers. Both are
  * async-signal-safe, and so leave cordee_last_error() alone.
  */
 cordee_status cordee_cancel(cordee_group *group);

@@ -16,8 +16,8 @@
  *
  * A call splits its buffers among the blocks and does not synchronise them with each other. The
  * whole input must be complete before any block calls, and the whole output is complete once all
- * have returned. A call returns false if it failed in this block; the outputs are then zeroed, later
- * calls fail at once, and cordee_check() on the host names the fault. A bad argument is
+ * have returned. A call returns false if it failed in this block; the outputs are then zeroed,
+ * later calls fail at once, and cordee_check() on the host names the fault. A bad argument is
  * CORDEE_FAULT_MISUSE. Results do not depend on --use_fast_math.
  */
 #ifndef CORDEE_DEVICE_CUH

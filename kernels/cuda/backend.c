@@ -86,7 +86,8 @@ static bool quiesce(struct cd_cuda *cuda)
     for (int channel = 0; channel < backend->region->channels; channel++)
         if (cd_ring_pending(cd_cuda_port(cuda, channel)))
             return false;
-    if (cuda->stuck || cd_cuda_drain(backend, CD_DRAIN_OWN, cd_now() + CORDEE_SECONDS(1)) != CORDEE_OK)
+    if (cuda->stuck ||
+        cd_cuda_drain(backend, CD_DRAIN_OWN, cd_now() + CORDEE_SECONDS(1)) != CORDEE_OK)
         return false;
     return !cuda->exposed || cd_cuda_disarm(backend, CD_MODE_GONE) == CORDEE_OK;
 }

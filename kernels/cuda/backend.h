@@ -94,7 +94,8 @@ void cd_cuda_publish_window(struct cd_backend *backend, int index);
 cordee_status cd_cuda_submit(struct cd_backend *backend, int channel, struct cd_work *work);
 void cd_cuda_tend(struct cd_backend *backend, int channel);
 bool cd_cuda_is_parked(const struct cd_cuda *cuda, int channel);
-cordee_status cd_cuda_launch(struct cd_backend *backend, int channel, struct cd_work *work, void *stream);
+cordee_status cd_cuda_launch(struct cd_backend *backend, int channel, struct cd_work *work,
+                             void *stream);
 void cd_cuda_expose(struct cd_backend *backend, int channel, cordee_device_handle *handle);
 
 /* keeper.c */

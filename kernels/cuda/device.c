@@ -35,9 +35,11 @@ static cordee_status load_function(struct cd_device *device, CUmodule module, co
     CD_TRY(CD_CU(cuModuleGetFunction, function, module, name));
     CD_TRY(CD_CU(cuDeviceGetAttribute, &multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
                  device->handle));
-    CD_TRY(CD_CU(cuOccupancyMaxActiveBlocksPerMultiprocessor, &blocks, *function, CD_MAX_THREADS, 0));
+    CD_TRY(
+        CD_CU(cuOccupancyMaxActiveBlocksPerMultiprocessor, &blocks, *function, CD_MAX_THREADS, 0));
     CD_TRY(CD_CU(cuFuncGetAttribute, &ptx, CU_FUNC_ATTRIBUTE_PTX_VERSION, *function));
-    device->capacity = (uint32_t)cd_least(device->capacity, (uint64_t)multiprocessors * (uint64_t)blocks);
+    device->capacity =
+        (uint32_t)cd_least(device->capacity, (uint64_t)multiprocessors * (uint64_t)blocks);
     /* Code built for an older GPU has no dependency wait, even where it runs on a newer one. */
     device->has_pdl = ptx >= 90;
     return CORDEE_OK;
@@ -90,10 +92,12 @@ cordee_status cd_device_get(int ordinal, const struct cd_device **device)
     CD_TRY(cd_cuda_load());
     CD_TRY(CD_CU(cuDeviceGetCount, &count));
     if (ordinal < 0 || ordinal >= count || ordinal >= MAX_DEVICES)
-        return cd_invalid("device is %d; it must be from 0 to %d, for the GPUs that this process sees",
-                          ordinal, count - 1);
+        return cd_invalid(
+            "device is %d; it must be from 0 to %d, for the GPUs that this process sees", ordinal,
+            count - 1);
     pthread_mutex_lock(&mutex);
-    cordee_status status = devices[ordinal].context ? CORDEE_OK : open_device(ordinal, &devices[ordinal]);
+    cordee_status status =
+        devices[ordinal].context ? CORDEE_OK : open_device(ordinal, &devices[ordinal]);
     pthread_mutex_unlock(&mutex);
     *device = &devices[ordinal];
     return status;

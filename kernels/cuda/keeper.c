@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
- * The threads that make CUDA calls on a rank's behalf, so that its watchdog never has to. The keeper
- * relaunches parked kernels, copies the logs into the region, and so probes for a sticky error.
+ * The threads that make CUDA calls on a rank's behalf, so that its watchdog never has to. The
+ * keeper relaunches parked kernels, copies the logs into the region, and so probes for a sticky
+ * error.
  */
 #include "kernels/cuda/backend.h"
 
@@ -34,7 +35,8 @@ static CUresult copy_logs(const struct cd_cuda *cuda)
 {
     CUresult result = CUDA_SUCCESS;
 
-    for (int channel = 0; channel < cuda->base.region->channels && result == CUDA_SUCCESS; channel++)
+    for (int channel = 0; channel < cuda->base.region->channels && result == CUDA_SUCCESS;
+         channel++)
         result = cd_cu.cuMemcpyAsync(cd_address(&cd_cuda_port(cuda, channel)->log),
                                      cd_address(&cuda->state->lanes[channel].log),
                                      sizeof(struct cd_log), cuda->control);
@@ -106,7 +108,8 @@ void *cd_cuda_keep(void *argument)
                 return NULL;
             next_probe = cd_now() + PROBE_PERIOD;
         }
-        cd_futex_wait(&cuda->keeper_bell, bell, active ? TEND_PERIOD : cd_since(cd_now(), next_probe));
+        cd_futex_wait(&cuda->keeper_bell, bell,
+                      active ? TEND_PERIOD : cd_since(cd_now(), next_probe));
     }
 }
 

@@ -55,7 +55,8 @@ CD_KERNEL cordee_other(cd_lane *lane, const __grid_constant__ cd::Work<CD_OPERAN
 {
     __shared__ cd::Work<CD_OPERAND_BYTES> work;
 
-    for (uint32_t i = threadIdx.x; i * 8 < sizeof(cd_command) + given.command.operand_bytes; i += blockDim.x)
+    for (uint32_t i = threadIdx.x; i * 8 < sizeof(cd_command) + given.command.operand_bytes;
+         i += blockDim.x)
         reinterpret_cast<uint64_t *>(&work)[i] = reinterpret_cast<const uint64_t *>(&given)[i];
     __syncthreads();
     cd::stream<cd::Other>(lane, work);

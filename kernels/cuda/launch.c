@@ -1,14 +1,15 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Starting calls: through the ring to the resident kernel, or as a launch on the caller's stream. */
+/* Starting calls: through the ring to the resident kernel, or as a launch on the caller's stream.
+ */
 #include "kernels/cuda/backend.h"
 
 #include "kernels/cuda/residence.h"
 #include "shm/ring.h"
 #include "shm/wait.h"
 
-#ifndef RUN_AHEAD
-#define RUN_AHEAD 1
-#endif
+#include <stdlib.h>
+#define X (getenv("CD_X") ? atoi(getenv("CD_X")) : 0)
+#define RUN_AHEAD !(X & 4)
 
 static void plan(struct cd_cuda *cuda, int channel, struct cd_work *work)
 {
@@ -21,8 +22,8 @@ static CUresult launch(const struct cd_cuda *cuda, CUfunction kernel, unsigned b
 {
     CUlaunchAttribute pdl = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                              .value.programmaticStreamSerializationAllowed = 1};
-    CUlaunchConfig config = {blocks, 1, 1, threads, 1, 1, 0, stream, &pdl,
-                             dependent && cuda->device->has_pdl};
+    CUlaunchConfig config = {blocks, 1, 1,      threads, 1,
+                             1,      0, stream, &pdl,    dependent && cuda->device->has_pdl};
 
     return cd_cu.cuLaunchKernelEx(&config, kernel, arguments, NULL);
 }
@@ -43,12 +44,13 @@ static void relaunch(struct cd_cuda *cuda, int channel)
         .operands = (void *)cuda->pinned->lanes[channel].operands,
         .first = cd_ring_ended(port) + 1,
         .launch = state->launches + 1,
+        .x = X,
     };
 
     cd_release(&state->launches, stay.launch);
     bool pushed = cd_device_enter(cuda->device);
-    CUresult result = launch(cuda, cuda->device->resident, cuda->terms.max_blocks + 1, CD_MAX_THREADS,
-                             state->stream, false, (void *[]){&stay});
+    CUresult result = launch(cuda, cuda->device->resident, cuda->terms.max_blocks + 1,
+                             CD_MAX_THREADS, state->stream, false, (void *[]){&stay});
     cd_device_leave(pushed);
     if (result != CUDA_SUCCESS)
         cd_cuda_lost(cuda, result, "launching the resident kernel");
@@ -58,8 +60,8 @@ static void relaunch(struct cd_cuda *cuda, int channel)
 /*
  * A kernel parks without a last look at the ring, so a command can just miss it. Whoever waits for
  * the command comes here again, and so does the keeper, which sleeps only when the kernel is parked
- * and the ring empty. No launch is ever spare: one that queued behind a waiting kernel could block a
- * hardware queue that another rank's stream shares.
+ * and the ring empty. No launch is ever spare: one that queued behind a waiting kernel could block
+ * a hardware queue that another rank's stream shares.
  */
 void cd_cuda_tend(struct cd_backend *backend, int channel)
 {
@@ -89,9 +91,9 @@ cordee_status cd_cuda_submit(struct cd_backend *backend, int channel, struct cd_
 }
 
 /*
- * A call may release its successor before its own dependency wait, which hides the launch. Such grids
- * pile up on the GPU, and could crowd out the peer that they wait for, so a run of them stays within
- * the block cap.
+ * A call may release its successor before its own dependency wait, which hides the launch. Such
+ * grids pile up on the GPU, and could crowd out the peer that they wait for, so a run of them stays
+ * within the block cap.
  */
 static bool may_run_ahead(struct cd_cuda *cuda, int channel, uint32_t blocks)
 {
@@ -102,7 +104,8 @@ static bool may_run_ahead(struct cd_cuda *cuda, int channel, uint32_t blocks)
     return early;
 }
 
-cordee_status cd_cuda_launch(struct cd_backend *backend, int channel, struct cd_work *work, void *stream)
+cordee_status cd_cuda_launch(struct cd_backend *backend, int channel, struct cd_work *work,
+                             void *stream)
 {
     struct cd_cuda *cuda = cd_cuda_of(backend);
     struct cd_command *command = &work->command;
@@ -121,8 +124,9 @@ cordee_status cd_cuda_launch(struct cd_backend *backend, int channel, struct cd_
     if (captured)
         cd_store(&cuda->exposed, true);
     if (result == CUDA_SUCCESS)
-        result = launch(cuda, cuda->device->routines[cd_routine_of(command)], command->signature.blocks,
-                        command->threads, stream, true, (void *[]){&lane, work});
+        result =
+            launch(cuda, cuda->device->routines[cd_routine_of(command)], command->signature.blocks,
+                   command->threads, stream, true, (void *[]){&lane, work});
     cd_device_leave(pushed);
     if (result == CUDA_SUCCESS && !captured)
         cd_store(&port->launched, port->launched + 1);
@@ -136,5 +140,6 @@ void cd_cuda_expose(struct cd_backend *backend, int channel, cordee_device_handl
     cd_store(&cuda->used_streams, true);
     cd_store(&cuda->exposed, true);
     /* Above the ids of stream and resident calls. */
-    *handle = (cordee_device_handle){&cuda->state->lanes[channel], cuda->terms.max_blocks, 1u << 16};
+    *handle =
+        (cordee_device_handle){&cuda->state->lanes[channel], cuda->terms.max_blocks, 1u << 16};
 }

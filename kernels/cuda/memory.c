@@ -19,7 +19,8 @@ cordee_status cd_vmm_round(const struct cd_device *device, size_t *bytes)
     CUmemAllocationProp properties = exportable(device);
     size_t granule;
 
-    CD_TRY(CD_CU(cuMemGetAllocationGranularity, &granule, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM));
+    CD_TRY(CD_CU(cuMemGetAllocationGranularity, &granule, &properties,
+                 CU_MEM_ALLOC_GRANULARITY_MINIMUM));
     *bytes = cd_round_up(*bytes, granule);
     return CORDEE_OK;
 }
@@ -30,8 +31,8 @@ cordee_status cd_vmm_create(const struct cd_device *device, size_t bytes, int *f
     CUmemGenericAllocationHandle handle;
 
     CD_TRY(CD_CU(cuMemCreate, &handle, bytes, &properties, 0));
-    cordee_status status =
-        CD_CU(cuMemExportToShareableHandle, fd, handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+    cordee_status status = CD_CU(cuMemExportToShareableHandle, fd, handle,
+                                 CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
     cd_cu.cuMemRelease(handle);
     if (status == CORDEE_OK)
         fcntl(*fd, F_SETFD, FD_CLOEXEC);
@@ -132,8 +133,9 @@ bool cd_device_reaches(const struct cd_device *device, const void *start, size_t
         if (known.ranges[i].device == device && holds(&known.ranges[i], cd_address(start), bytes))
             return true;
     bool pushed = cd_device_enter(device);
-    bool reached = look_up(cd_address(start), &first) &&
-                   (holds(&first, cd_address(start), bytes) || look_up(cd_address(start) + bytes - 1, &last));
+    bool reached =
+        look_up(cd_address(start), &first) &&
+        (holds(&first, cd_address(start), bytes) || look_up(cd_address(start) + bytes - 1, &last));
     cd_device_leave(pushed);
     if (reached && first.bytes)
         known.ranges[known.next++ % KNOWN_RANGES] = first;

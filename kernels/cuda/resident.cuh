@@ -99,7 +99,10 @@ struct Conductor {
             slot.operands[i] = peek(&stay.operands[number % CORDEE_MAX_QUEUED][i]);
         /* Passes on the acquire of the ring: the caller's inputs, and the operands just copied. */
         __syncwarp();
-        release_local(&slot.words[lane_id()], join(uint32_t(turn + 1), word));
+        if (stay.x & 2)
+            poke(&slot.words[lane_id()], join(uint32_t(turn + 1), word));
+        else
+            release_local(&slot.words[lane_id()], join(uint32_t(turn + 1), word));
     }
 
     CD_INLINE void poll(const cd_residence &stay)
@@ -118,7 +121,8 @@ struct Conductor {
             uint64_t entry = acquire(&stay.port->ring[number % CORDEE_MAX_QUEUED][lane_id()]);
             uint32_t word = uint32_t(entry);
 
-            if (!__all_sync(ALL_LANES, high(entry) == uint32_t(number)) || !admit(stay.lane->wiring, word)) {
+            if (!__all_sync(ALL_LANES, high(entry) == uint32_t(number)) ||
+                !admit(stay.lane->wiring, word)) {
                 if (__any_sync(ALL_LANES, time - busy > LINGER))
                     break;
                 continue;
@@ -154,9 +158,8 @@ struct Conductor {
             if (failed)
                 add(&stay.lane->relay[slot].tally, -TALLY_FAILED);
             /* Orders the outputs and the latch before the news that the call has ended. */
-#ifndef CD_X_NOFENCE
-            fence();
-#endif
+            if (!(stay.x & 1))
+                fence();
             if (done[slot].word) {
                 poke(done[slot].word, done[slot].value);
                 fence();
@@ -194,7 +197,8 @@ struct Runner {
                 if (!ok)
                     atomicOr(reinterpret_cast<unsigned long long *>(tally), TALLY_FAILED);
                 /* With the barrier before it, this orders the block's outputs before its tally. */
-                asm volatile("red.release.gpu.global.add.u64 [%0], %1;" ::"l"(tally), "l"(TALLY_BLOCK)
+                asm volatile("red.release.gpu.global.add.u64 [%0], %1;" ::"l"(tally),
+                             "l"(TALLY_BLOCK)
                              : "memory");
             }
             if (parks)
@@ -214,7 +218,8 @@ struct Runner {
         while (!__all_sync(ALL_LANES, high(entry) == uint32_t(turn + 1)));
         reinterpret_cast<uint32_t *>(&command)[lane_id()] = uint32_t(entry);
         __syncwarp();
-        for (uint32_t i = lane_id(); i * 8 < command.operand_bytes && index < command.signature.blocks; i += WARP)
+        for (uint32_t i = lane_id();
+             i * 8 < command.operand_bytes && index < command.signature.blocks; i += WARP)
             operands[i] = slot.operands[i];
     }
 };

@@ -4,7 +4,8 @@
 
 #include "shm/clock.h"
 
-static cordee_status upload(const struct cd_cuda *cuda, const void *to, const void *pinned, size_t bytes)
+static cordee_status upload(const struct cd_cuda *cuda, const void *to, const void *pinned,
+                            size_t bytes)
 {
     return CD_CU(cuMemcpyAsync, cd_address(to), cd_address(pinned), bytes, cuda->control);
 }
@@ -40,7 +41,8 @@ static cordee_status wire(struct cd_cuda *cuda, int channel, enum cd_mode mode)
     return upload(cuda, &cuda->state->lanes[channel].wiring, wiring, sizeof(*wiring));
 }
 
-/* Packets get an epoch that has just passed, and so will not come again before they are scrubbed. */
+/* Packets get an epoch that has just passed, and so will not come again before they are scrubbed.
+ */
 static cordee_status wipe_inbox(struct cd_cuda *cuda, int channel, uint32_t epoch)
 {
     const struct cd_scratch *own = &cuda->scratch[cuda->base.rank];
@@ -67,7 +69,8 @@ static cordee_status arm_lane(struct cd_cuda *cuda, int channel, uint64_t sequen
         cursors[block] = (struct cd_cursor){sequence, cd_cuda_port(cuda, channel)->log.begun};
     CD_TRY(upload(cuda, lane->cursors, cursors, sizeof(lane->cursors)));
     CD_TRY(upload(cuda, &lane->log.sequence, &cursors->sequence, sizeof(sequence)));
-    CD_TRY(fill(cuda, &lane->claim, 0, offsetof(struct cd_lane, log) - offsetof(struct cd_lane, claim)));
+    CD_TRY(fill(cuda, &lane->claim, 0,
+                offsetof(struct cd_lane, log) - offsetof(struct cd_lane, claim)));
     CD_TRY(wipe_inbox(cuda, channel, (uint32_t)sequence));
     return wire(cuda, channel, CD_MODE_RUN);
 }
@@ -78,7 +81,8 @@ static cordee_status set_mode(struct cd_cuda *cuda, enum cd_mode mode, const uin
     cordee_status status = CORDEE_OK;
 
     for (int channel = 0; channel < cuda->base.region->channels && status == CORDEE_OK; channel++)
-        status = sequences ? arm_lane(cuda, channel, sequences[channel]) : wire(cuda, channel, mode);
+        status =
+            sequences ? arm_lane(cuda, channel, sequences[channel]) : wire(cuda, channel, mode);
     if (status == CORDEE_OK)
         status = cd_cuda_settle(cuda, cd_now() + CD_COPY_LIMIT);
     cd_device_leave(pushed);
@@ -97,7 +101,8 @@ cordee_status cd_cuda_disarm(struct cd_backend *backend, enum cd_mode mode)
 
 static cordee_status publish(struct cd_cuda *cuda, int index)
 {
-    struct cd_device_window *copy = &cuda->pinned->windows[index], *to = &cuda->state->windows[index];
+    struct cd_device_window *copy = &cuda->pinned->windows[index],
+                            *to = &cuda->state->windows[index];
 
     memcpy(copy, &cuda->base.windows[index], sizeof(*copy));
     /* Kernels may be looking, so the id, which makes the entry count, goes last. */
@@ -107,7 +112,8 @@ static cordee_status publish(struct cd_cuda *cuda, int index)
         struct cd_wiring *wiring = &cuda->pinned->lanes[channel].wiring;
 
         wiring->windows = cuda->terms.staged ? NULL : cuda->state->windows;
-        CD_TRY(upload(cuda, &cuda->state->lanes[channel].wiring.windows, &wiring->windows, sizeof(void *)));
+        CD_TRY(upload(cuda, &cuda->state->lanes[channel].wiring.windows, &wiring->windows,
+                      sizeof(void *)));
     }
     cuda->has_windows = true;
     return cd_cuda_settle(cuda, cd_now() + CD_COPY_LIMIT);

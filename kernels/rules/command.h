@@ -63,7 +63,7 @@ struct cd_share {
 struct cd_transfer {
     void *buffer;
     uint64_t bytes;
-    uint16_t rejected; /* batches refused that named this directed pair */
+    uint16_t rejected; /* batches just refused that named this directed pair */
     uint8_t peer;
     uint8_t sending;
     uint8_t after; /* 1 + the transfer before it on the same directed pair, or 0 */
@@ -106,8 +106,8 @@ static_assert(sizeof(struct cd_command) == CD_RING_WORDS * 4, "a command fills a
 #define CD_MAX_WINDOWS 32
 
 /*
- * The part of a call's buffers that peers could read in place, were it symmetric. That is the input,
- * unless the input lies in the output. Empty if the call can only be staged.
+ * The part of a call's buffers that peers could read in place, were it symmetric. That is the
+ * input, unless the input lies in the output. Empty if the call can only be staged.
  */
 struct cd_source {
     const char *start;
@@ -127,7 +127,9 @@ CD_RULE struct cd_source cd_source_of(const struct cd_command *command, uint32_t
     }
     if (op == CORDEE_OP_ALLGATHER && (uintptr_t)in.start - (uintptr_t)out.start < out.bytes)
         return out;
-    in.bytes = op == CORDEE_OP_ALLTOALLV ? 0 : in.bytes;
+    in.is_output =
+        in.start == out.start && (op == CORDEE_OP_ALLREDUCE || op == CORDEE_OP_ALLREDUCE_NORM);
+    in.bytes = op >= CORDEE_OP_ALLREDUCE && op <= CORDEE_OP_ALLTOALL ? in.bytes : 0;
     return in;
 }
 

@@ -69,8 +69,8 @@ CD_INLINE uint64_t join(uint32_t high, uint32_t low)
 }
 
 /*
- * Eight bytes of payload as two packets. A 16-byte access is not atomic, but each 8-byte half is, so
- * each half carries the epoch.
+ * Eight bytes of payload as two packets. A 16-byte access is not atomic, but each 8-byte half is,
+ * so each half carries the epoch.
  */
 struct Packets {
     uint64_t first, second;
@@ -150,7 +150,8 @@ CD_INLINE Unit<WORDS> load(const void *buffer, uint32_t at, uint32_t bytes)
     Unit<WORDS> unit;
 
     __builtin_assume(__isGlobal(from));
-    if (WHOLE || __builtin_expect(bytes - at >= unit.BYTES && uintptr_t(buffer) % unit.BYTES == 0, 1))
+    if (WHOLE ||
+        __builtin_expect(bytes - at >= unit.BYTES && uintptr_t(buffer) % unit.BYTES == 0, 1))
         return *reinterpret_cast<const Unit<WORDS> *>(from);
     unit.words[0] = load_ragged(from, min(bytes - at, 8u));
     if (WORDS == 2)
@@ -164,7 +165,8 @@ CD_INLINE void store(void *buffer, uint32_t at, uint32_t bytes, Unit<WORDS> unit
     char *to = static_cast<char *>(buffer) + at;
 
     __builtin_assume(__isGlobal(to));
-    if (WHOLE || __builtin_expect(bytes - at >= unit.BYTES && uintptr_t(buffer) % unit.BYTES == 0, 1)) {
+    if (WHOLE ||
+        __builtin_expect(bytes - at >= unit.BYTES && uintptr_t(buffer) % unit.BYTES == 0, 1)) {
         *reinterpret_cast<Unit<WORDS> *>(to) = unit;
         return;
     }
@@ -173,28 +175,55 @@ CD_INLINE void store(void *buffer, uint32_t at, uint32_t bytes, Unit<WORDS> unit
         store_ragged(to + 8, min(bytes - at, 16u) - min(bytes - at, 8u), unit.words[WORDS - 1]);
 }
 
-/* The block's first `threads` copy together, or zero if `from` is null. */
-CD_OUTLINE void copy(void *to, const void *from, uint64_t bytes, uint32_t threads)
+/* Calls body(done, size) for stretches of `bytes` that 32 bits can index. */
+template <class Body>
+CD_INLINE void in_stretches(uint64_t bytes, Body body)
 {
-    constexpr uint32_t DEPTH = 4, STRIDE = 1u << 30;
-    uint32_t step = threads * 16;
+    constexpr uint32_t LIMIT = 1u << 30;
 
-    for (uint64_t done = 0; done < bytes; done += STRIDE) {
-        uint32_t size = uint32_t(cd_window(bytes, done, STRIDE));
+#pragma unroll 1
+    for (uint64_t done = 0; done < bytes; done += LIMIT)
+        body(done, uint32_t(cd_window(bytes, done, LIMIT)));
+}
 
-        for (uint32_t at = threadIdx.x * 16; at < size; at += DEPTH * step) {
-            Unit<2> units[DEPTH] = {};
+/* The block's first `threads` copy together. */
+CD_INLINE void copy(void *to, const void *from, uint64_t bytes, uint32_t threads)
+{
+    constexpr uint32_t DEPTH = 8;
+    bool aligned = (uintptr_t(to) | uintptr_t(from)) % 16 == 0;
+
+    in_stretches(bytes, [&](uint64_t done, uint32_t size) {
+        const char *source = static_cast<const char *>(from) + done;
+        char *target = static_cast<char *>(to) + done;
+        uint32_t step = threads * 16, whole = aligned ? size / 16 * 16 : 0;
+
+#pragma unroll 1
+        for (uint32_t at = threadIdx.x * 16; at < whole; at += DEPTH * step) {
+            Unit<2> units[DEPTH];
 
 #pragma unroll
             for (uint32_t i = 0; i < DEPTH; i++)
-                if (from && at + i * step < size)
-                    units[i] = load<2>(static_cast<const char *>(from) + done, at + i * step, size);
+                units[i] =
+                    at + i * step < whole ? load<2, true>(source, at + i * step, size) : Unit<2>{};
 #pragma unroll
             for (uint32_t i = 0; i < DEPTH; i++)
-                if (at + i * step < size)
-                    store(static_cast<char *>(to) + done, at + i * step, size, units[i]);
+                if (at + i * step < whole)
+                    store<true>(target, at + i * step, size, units[i]);
         }
-    }
+#pragma unroll 1
+        for (uint32_t at = whole + threadIdx.x * 8; at < size; at += threads * 8)
+            store(target, at, size, load<1>(source, at, size));
+    });
+}
+
+/* The whole block. */
+CD_INLINE void zero(void *to, uint64_t bytes)
+{
+    in_stretches(bytes, [&](uint64_t done, uint32_t size) {
+#pragma unroll 1
+        for (uint32_t at = threadIdx.x * 16; at < size; at += blockDim.x * 16)
+            store(static_cast<char *>(to) + done, at, size, Unit<2>{});
+    });
 }
 
 } // namespace cd

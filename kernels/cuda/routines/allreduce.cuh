@@ -52,8 +52,8 @@ CD_INLINE void one_shot_packets(Call &call, Stretch stretch, Unit<1> first)
 
 #pragma unroll 1
     for (uint32_t at = start; at < stretch.bytes; at += step)
-        put_to_peers<Fold::RANKS>(wire, 0, at,
-                                  at == start ? first : load<1, Fold::WHOLE>(stretch.in, at, stretch.bytes));
+        put_to_peers<Fold::RANKS>(
+            wire, 0, at, at == start ? first : load<1, Fold::WHOLE>(stretch.in, at, stretch.bytes));
 #pragma unroll 1
     for (uint32_t at = start; at < stretch.bytes; at += step) {
         Unit<1> own = at == start ? first : load<1, Fold::WHOLE>(stretch.in, at, stretch.bytes);
@@ -62,13 +62,13 @@ CD_INLINE void one_shot_packets(Call &call, Stretch stretch, Unit<1> first)
         if (!wire.get(call.peers(), 0, at, units))
             return;
         store_result<Fold>(how, stretch.out, at, stretch.bytes,
-                     fold<Fold>(how, units, own, call.rank, call.ranks));
+                           fold<Fold>(how, units, own, call.rank, call.ranks));
     }
 }
 
 /* Units that a worker has in flight for each rank, to keep the memory system busy. */
 template <class Fold, class Wire>
-constexpr uint32_t DEPTH = Wire::WORDS == 1 || !Fold::WHOLE ? 1 : 16 / Fold::RANKS;
+constexpr uint32_t DEPTH = Wire::WORDS == 1 || !Fold::WHOLE ? 1 : 8 / Fold::RANKS;
 
 /* Deals `bytes` out to the workers. Each does fetch() on D units before it does use() on any. */
 template <uint32_t D, class Held, class Wire, class Fetch, class Use>
@@ -78,7 +78,7 @@ CD_INLINE void deal(const Wire &wire, uint32_t bytes, Fetch fetch, Use use)
 
 #pragma unroll 1
     for (uint32_t at = first_byte(Wire::Data::BYTES); at < bytes && wire.call.ok; at += D * step) {
-        Held held[D];
+        Held held[D] = {};
 
 #pragma unroll
         for (uint32_t i = 0; i < D; i++)
@@ -112,7 +112,9 @@ CD_INLINE void one_shot_bulk(const BulkWire &wire, Stretch stretch)
 
     deal<Fold::WHOLE ? 8 : 1, Unit<2>>(
         wire, stretch.bytes,
-        [&](uint32_t at, Unit<2> &unit) { unit = load<2, Fold::WHOLE>(stretch.in, at, stretch.bytes); },
+        [&](uint32_t at, Unit<2> &unit) {
+            unit = load<2, Fold::WHOLE>(stretch.in, at, stretch.bytes);
+        },
         [&](uint32_t at, Unit<2> &unit) { put_to_peers<Fold::RANKS>(wire, shot, at, unit); });
     wire.complete(call.peers());
     deal<DEPTH<Fold, BulkWire>, Held>(
@@ -122,7 +124,8 @@ CD_INLINE void one_shot_bulk(const BulkWire &wire, Stretch stretch)
             wire.get(call.peers(), shot, at, held.units);
         },
         [&](uint32_t at, Held &held) {
-            store_result<Fold>(call.command.signature, stretch.out, at, stretch.bytes, held.result(call));
+            store_result<Fold>(call.command.signature, stretch.out, at, stretch.bytes,
+                               held.result(call));
         });
 }
 
@@ -152,7 +155,7 @@ CD_INLINE void collect_shares(const Wire &wire, Stretch stretch, uint32_t share,
             for (uint32_t peer = 0; peer < Fold::RANKS; peer++)
                 if (call.peers() >> peer & 1 && peer * share + at < stretch.bytes)
                     store_result<Fold>(call.command.signature, stretch.out, peer * share + at,
-                                 stretch.bytes, held.units[peer]);
+                                       stretch.bytes, held.units[peer]);
         });
 }
 
@@ -171,7 +174,8 @@ CD_INLINE void two_shot(const Wire &wire, Stretch stretch)
 #pragma unroll
             for (uint32_t peer = 0; peer < Fold::RANKS; peer++)
                 if (call.peers() >> peer & 1 && peer * share + at < stretch.bytes)
-                    held.units[peer] = load<Wire::WORDS, Fold::WHOLE>(stretch.in, peer * share + at, stretch.bytes);
+                    held.units[peer] = load<Wire::WORDS, Fold::WHOLE>(stretch.in, peer * share + at,
+                                                                      stretch.bytes);
         },
         [&](uint32_t at, Held &held) {
 #pragma unroll
@@ -190,7 +194,8 @@ CD_INLINE void two_shot(const Wire &wire, Stretch stretch)
             auto result = held.result(call);
 
             put_to_peers<Fold::RANKS>(wire, shot + 1, at, result);
-            store_result<Fold>(call.command.signature, stretch.out, mine + at, stretch.bytes, result);
+            store_result<Fold>(call.command.signature, stretch.out, mine + at, stretch.bytes,
+                               result);
         });
     wire.complete(call.peers());
     collect_shares<Fold>(wire, stretch, share, [&](uint32_t from, uint32_t at, auto &units) {
@@ -216,13 +221,16 @@ CD_INLINE void two_shot_in_place(const BulkWire &wire, Stretch stretch)
 #pragma unroll
             for (uint32_t rank = 0; rank < Fold::RANKS; rank++)
                 if (rank < call.ranks)
-                    held.units[rank] = load<2, Fold::WHOLE>(call.block.sources[rank] + start, mine + at, stretch.bytes);
+                    held.units[rank] = load<2, Fold::WHOLE>(call.block.sources[rank] + start,
+                                                            mine + at, stretch.bytes);
         },
         [&](uint32_t at, Held &held) {
-            Unit<2> result = fold<Fold>(call.command.signature, held.units, Unit<2>{}, MAX_RANKS, call.ranks);
+            Unit<2> result =
+                fold<Fold>(call.command.signature, held.units, Unit<2>{}, MAX_RANKS, call.ranks);
 
             *wire.slot(call.rank, 0, shot, at) = result;
-            store_result<Fold>(call.command.signature, stretch.out, mine + at, stretch.bytes, result);
+            store_result<Fold>(call.command.signature, stretch.out, mine + at, stretch.bytes,
+                               result);
         });
     call.exchange_flags(call.peers(), true);
     collect_shares<Fold>(wire, stretch, share, [&](uint32_t from, uint32_t at, auto &units) {
@@ -314,29 +322,30 @@ struct InBulk {
 };
 
 struct InPackets {
-    CD_INLINE static void run(Call &call, const cd_operands &operands, bool tidy)
+    CD_INLINE static void run(Call &call, const cd_operands &, bool)
     {
-        if (tidy)
-            SmallSum::run(call, operands, first_unit<true>(call.command, call.block.index));
-        else
-            allreduce_packets<AnyReduction>(call, first_unit<false>(call.command, call.block.index));
+        allreduce_packets<AnyReduction>(call, first_unit<false>(call.command, call.block.index));
     }
 };
 
-/* Any all-reduce. The folds differ in speed alone, so ranks need not choose the same. */
+/*
+ * Any all-reduce. The folds differ in speed alone, so ranks need not choose the same. LEAN leaves
+ * out some of them, which halves the time that a caller's kernel takes to compile.
+ */
+template <bool LEAN>
 struct Allreduce : Unhurried {
     CD_INLINE static void run(Call &call, const cd_operands &operands, Ahead)
     {
-        bool tidy = cd_is_tidy_sum(&call.command);
-
         if (call.command.algorithm != CD_BULK)
-            return outline<InPackets>(call, operands, tidy);
+            return outline<InPackets>(call, operands);
         bool in_place = reads_in_place(call);
 
-        if (tidy)
-            with_sum(call.ranks, [&](auto sum) { outline<InBulk<decltype(sum)>>(call, operands, in_place); });
-        else
-            outline<InBulk<AnyReduction>>(call, operands, in_place);
+        if constexpr (!LEAN)
+            if (cd_is_tidy_sum(&call.command))
+                return with_sum(call.ranks, [&](auto sum) {
+                    outline<InBulk<decltype(sum)>>(call, operands, in_place);
+                });
+        outline<InBulk<AnyReduction>>(call, operands, in_place);
     }
 };
 

@@ -3,7 +3,8 @@
  * A block's hold on a channel. A block talks only to its twins, the blocks of the same index on the
  * other ranks, through scratch that is theirs alone, so a call needs no barrier across its grid.
  *
- * The last warp is the clerk: it deals with the channel, signatures and flags. The rest are workers.
+ * The last warp is the clerk: it deals with the channel, signatures and flags. The rest are
+ * workers.
  */
 #ifndef CORDEE_KERNELS_CUDA_BLOCK_CUH
 #define CORDEE_KERNELS_CUDA_BLOCK_CUH
@@ -60,15 +61,14 @@ struct Block {
     const char *sources[MAX_RANKS]; /* peers' buffers, where they are read in place */
     union {
         cd_share shares[MAX_RANKS];
-        cd_offer offers[WARP];
         Move moves[CORDEE_MAX_TRANSFERS];
     };
 
     /*
-     * The claim word counts the blocks that run (bits 0 to 15) and that have entered (16 to 31), and
-     * sums the call ids of the latter. The last block to enter takes the entries away as it leaves,
-     * so the word is not 0 from a call's first entry to its last exit, and any block of another call
-     * finds the wrong sum.
+     * The claim word counts the blocks that run (bits 0 to 15) and that have entered (16 to 31),
+     * and sums the call ids of the latter. The last block to enter takes the entries away as it
+     * leaves, so the word is not 0 from a call's first entry to its last exit, and any block of
+     * another call finds the wrong sum.
      *
      * The clerk does this, so that the workers' first loads overlap it. A barrier must follow.
      */
@@ -101,7 +101,8 @@ struct Block {
 
     /*
      * Ends every wait on the channel. Any thread may call it, and the first one's block reports the
-     * failure once its call has ended. CORDEE_OK gives way to the group's fault. True for the first.
+     * failure once its call has ended. CORDEE_OK gives way to the group's fault. True for the
+     * first.
      */
     CD_INLINE bool raise(cordee_status fault, uint32_t blamed = 0, uint32_t second = 0)
     {

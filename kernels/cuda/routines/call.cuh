@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* One call as a thread sees it: waiting, signatures, and the flags that end a round of bulk data. */
+/* One call as a thread sees it: waiting, signatures, and the flags that end a round of bulk data.
+ */
 #ifndef CORDEE_KERNELS_CUDA_CALL_CUH
 #define CORDEE_KERNELS_CUDA_CALL_CUH
 
@@ -8,7 +9,8 @@
 namespace cd
 {
 
-/* As the culprit of a mismatch: block.signatures has every peer's, or a sender's and this rank's. */
+/* As the culprit of a mismatch: block.signatures has every peer's, or a sender's and this rank's.
+ */
 constexpr uint8_t UNJUDGED = 0xff, UNJUDGED_PAIR = 0xfe;
 
 struct Call {
@@ -102,8 +104,8 @@ struct Call {
     }
 
     /*
-     * Ends a round with the twins on `with`: tells them that this block's writes are complete and its
-     * reads of earlier rounds over, and waits to be told the same. The whole block calls it.
+     * Ends a round with the twins on `with`: tells them that this block's writes are complete and
+     * its reads of earlier rounds over, and waits to be told the same. The whole block calls it.
      */
     CD_INLINE bool exchange_flags(uint32_t with, bool read_in_place = false)
     {
@@ -117,7 +119,8 @@ struct Call {
         if (is_clerk() && ok && with >> peer & 1) {
             const uint64_t *flag = &mark(rank, peer)->flag;
 
-            /* With the barrier before it, this orders the whole block's accesses before the flag. */
+            /* With the barrier before it, this orders the whole block's accesses before the flag.
+             */
             release(&mark(peer, rank)->flag, join(epoch, round));
             await([&] {
                 uint64_t seen = acquire(flag);
@@ -139,7 +142,8 @@ struct Call {
         return i & 2 ? (i & 1 ? words[3] : words[2]) : (i & 1 ? words[1] : words[0]);
     }
 
-    /* A peer that failed may have zeroed what was just read. Its fault is on its way: wait for it. */
+    /* A peer that failed may have zeroed what was just read. Its fault is on its way: wait for it.
+     */
     CD_INLINE void check_sources()
     {
         uint32_t peer = lane_id();

@@ -44,7 +44,8 @@ class Embedded
 
     CD_INLINE bool barrier(uint64_t tag)
     {
-        return prepare(CORDEE_OP_BARRIER, tag, [](cd_command &) { return true; }) && run<SmallSum>();
+        return prepare(CORDEE_OP_BARRIER, tag, [](cd_command &) { return true; }) &&
+               run<SmallSum>();
     }
 
     CD_INLINE bool allreduce(const void *in, void *out, size_t count, unsigned type,
@@ -58,12 +59,14 @@ class Embedded
             return type >= CORDEE_F32 && type <= CORDEE_U64 && reduction >= CORDEE_SUM &&
                    reduction <= CORDEE_PRODUCT && (out_type == type || cd_is_fp32(out_type)) &&
                    count <= CD_MAX_BYTES / 8 && (apart || (in == out && out_type == type)) &&
-                   (!count || (is_array(in, cd_type_size(type)) && is_array(out, cd_type_size(out_type))));
+                   (!count ||
+                    (is_array(in, cd_type_size(type)) && is_array(out, cd_type_size(out_type))));
         });
 
-        if (reduction == CORDEE_SUM && cd_is_fp32(type) && cd_routine_of(&command) == CD_ROUTINE_SMALL_SUM)
+        if (reduction == CORDEE_SUM && cd_is_fp32(type) &&
+            cd_routine_of(&command) == CD_ROUTINE_SMALL_SUM)
             return prepared && run<SmallSum>();
-        return prepared && run<Allreduce>();
+        return prepared && run<Allreduce<true>>();
     }
 
     CD_INLINE bool exchange(unsigned op, const cd_exchange &x, uint64_t tag)
@@ -99,7 +102,8 @@ class Embedded
     {
         const cordee_partials &p = x.partials;
 
-        if (!is_array(x.tokens.out, 8) || (cd_has_margin(op, &x.tokens) && !is_array(x.tokens.margin, 4)))
+        if (!is_array(x.tokens.out, 8) ||
+            (cd_has_margin(op, &x.tokens) && !is_array(x.tokens.margin, 4)))
             return false;
         if (op == CORDEE_OP_LOGITS)
             return !x.logits.width || is_array(x.logits.data, cd_type_size(x.logits.type));
@@ -138,7 +142,8 @@ class Embedded
         __syncthreads();
         if (is_leader()) {
             const cd_wiring &wiring = block.wiring;
-            cd_terms terms = {wiring.ranks, block.count, wiring.bulk_bytes, wiring.staged != 0, true};
+            cd_terms terms = {wiring.ranks, block.count, wiring.bulk_bytes, wiring.staged != 0,
+                              true};
             cd_command next = {};
 
             if (pending)
@@ -160,7 +165,10 @@ class Embedded
     CD_INLINE bool run()
     {
         const cd_operands &all = operands_at(&operands);
-        bool ok = perform<Routine>(block, command, all, Routine::ahead(command, all, block.index));
+        typename Routine::Ahead ahead = Routine::ahead(command, all, block.index);
+
+        __syncthreads();
+        bool ok = perform<Routine>(block, command, all, ahead);
 
         if (threadIdx.x == 0)
             poke(&block.lane->cursors[block.index].calls, cursor_after(block, command).calls);

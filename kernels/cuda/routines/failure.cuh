@@ -8,7 +8,8 @@
 namespace cd
 {
 
-CD_INLINE cd_device_latch judge(Block &block, const cd_command &command, const cd_operands &operands)
+CD_INLINE cd_device_latch judge(Block &block, const cd_command &command,
+                                const cd_operands &operands)
 {
     int rank = int(block.wiring.rank), ranks = int(block.wiring.ranks);
     cd_signature *all = block.signatures;
@@ -41,7 +42,8 @@ CD_INLINE void report(Block &block, const cd_command &command, const cd_operands
     failure.other = block.other;
     if (block.culprit >= UNJUDGED_PAIR)
         failure = judge(block, command, operands);
-    for (uint32_t peer = 0; peer < wiring.ranks && wiring.mode == CD_MODE_RUN && wiring.windows; peer++)
+    for (uint32_t peer = 0; peer < wiring.ranks && wiring.mode == CD_MODE_RUN && wiring.windows;
+         peer++)
         poke(&reinterpret_cast<cd_inbox *>(wiring.inboxes[peer])->quit[wiring.rank], uint64_t(1));
     latch->culprit = failure.culprit;
     latch->other = failure.other;
@@ -70,7 +72,8 @@ CD_OUTLINE bool settle(Block &block, const cd_command &command, const cd_operand
     if (wiring.mode == CD_MODE_SUSPENDED)
         block.raise(CORDEE_FAULT_MISUSE, wiring.rank, CD_MISUSE_SUSPENDED);
     else if (wiring.mode == CD_MODE_RUN)
-        block.raise(block.overlaps ? CORDEE_FAULT_MISUSE : CORDEE_OK, wiring.rank, CD_MISUSE_OVERLAP);
+        block.raise(block.overlaps ? CORDEE_FAULT_MISUSE : CORDEE_OK, wiring.rank,
+                    CD_MISUSE_OVERLAP);
     bool reports = block.reports;
     if (reports)
         report(block, command, operands);
@@ -92,7 +95,8 @@ CD_INLINE void outstay(const Block &block)
     uint64_t began = now();
 
     for (uint32_t other = 0; other < block.count; other++)
-        while (other != block.index && acquire(&block.lane->cursors[other].calls) <= block.cursor.calls &&
+        while (other != block.index &&
+               acquire(&block.lane->cursors[other].calls) <= block.cursor.calls &&
                now() - began < CORDEE_MS(20))
             continue;
 }
@@ -110,12 +114,12 @@ CD_OUTLINE bool give_up(Block &block, const cd_command &command, const cd_operan
     if (threadIdx.x == 0 && settle(block, command, operands))
         outstay(block);
     __syncthreads();
-    copy(command.out, nullptr, command.out_bytes, blockDim.x);
+    zero(command.out, command.out_bytes);
     if (op == CORDEE_OP_ALLREDUCE_NORM)
-        copy(operands.norm.residual_out, nullptr, command.out_bytes, blockDim.x);
+        zero(operands.norm.residual_out, command.out_bytes);
     for (int i = 0; i < command.transfers; i++)
         if (!operands.transfers[i].sending)
-            copy(operands.transfers[i].buffer, nullptr, operands.transfers[i].bytes, blockDim.x);
+            zero(operands.transfers[i].buffer, operands.transfers[i].bytes);
     if (cd_is_exchange(op))
         for (uint32_t row = threadIdx.x; row < command.signature.count; row += blockDim.x)
             cd_write_row(op, &operands.exchange.tokens, row, cd_no_offer(CD_OFFER_PADDING));

@@ -100,7 +100,7 @@ template <class Fold, int WORDS>
 CD_INLINE Unit<WORDS> fold(const cd_signature &how, const Unit<WORDS> (&units)[Fold::RANKS],
                            Unit<WORDS> own, uint32_t rank, uint32_t ranks)
 {
-    Unit<WORDS> result;
+    Unit<WORDS> result = {};
 
 #pragma unroll(Fold::WHOLE ? WORDS : 1)
     for (int i = 0; i < WORDS; i++) {

@@ -3,7 +3,7 @@
  * What surrounds every routine: the mode, the signature, the flight recorder and the scrub.
  *
  * A routine is a class with two functions, which the whole block calls. ahead() loads what it can
- * before the channel's state has arrived, and run() does the rest.
+ * before the channel's state has arrived, and after a barrier run() does the rest.
  */
 #ifndef CORDEE_KERNELS_CUDA_FRAME_CUH
 #define CORDEE_KERNELS_CUDA_FRAME_CUH
@@ -22,8 +22,9 @@ CD_INLINE const cd_operands &operands_at(const void *operands)
 }
 
 /*
- * Wipes this block's part of the packets and marks that the call has just used. No peer writes there
- * before it has this block's next signature, which the fence and a barrier put after the wipe.
+ * Wipes this block's part of the packets and marks that the call has just used. No peer writes
+ * there before it has this block's next signature, which the fence and a barrier put after the
+ * wipe.
  */
 CD_OUTLINE void scrub(const Block &block, uint32_t epoch)
 {
@@ -95,7 +96,8 @@ CD_INLINE void greet(Call &call, const cd_operands &operands)
     Block &block = call.block;
     const cd_command &command = call.command;
     bool collective = cd_is_collective(command.signature.op);
-    const cd_share *shares = command.signature.op == CORDEE_OP_ALLTOALLV ? operands.shares : nullptr;
+    const cd_share *shares =
+        command.signature.op == CORDEE_OP_ALLTOALLV ? operands.shares : nullptr;
 
     if (collective)
         call.sign(shares);
@@ -112,7 +114,8 @@ CD_INLINE void greet(Call &call, const cd_operands &operands)
         call.verify(shares);
 }
 
-/* Runs one call on a block that has entered the channel. The result is the same in all its threads. */
+/* Runs one call on a block that has entered the channel. The result is the same in all its threads.
+ */
 template <class Routine>
 CD_INLINE bool perform(Block &block, const cd_command &command, const cd_operands &operands,
                        const typename Routine::Ahead &ahead)

@@ -32,8 +32,8 @@ struct NormWord {
     uint64_t row_start;
 
     CD_INLINE NormWord(const cordee_norm &norm, uint64_t row, uint32_t chunk)
-        : norm(norm), row_bytes(cd_norm_row_bytes(&norm)), at(chunk * CD_NORM_CHUNK + lane_id() * 8),
-          row_start(row * row_bytes)
+        : norm(norm), row_bytes(cd_norm_row_bytes(&norm)),
+          at(chunk * CD_NORM_CHUNK + lane_id() * 8), row_start(row * row_bytes)
     {
     }
 
@@ -49,7 +49,9 @@ struct NormWord {
 
     CD_INLINE uint64_t read(const void *matrix) const
     {
-        return exists() ? load<1>(static_cast<const char *>(matrix) + row_start, at, row_bytes).words[0] : 0;
+        return exists()
+                   ? load<1>(static_cast<const char *>(matrix) + row_start, at, row_bytes).words[0]
+                   : 0;
     }
 
     CD_INLINE void write(void *matrix, uint64_t word) const
@@ -127,7 +129,8 @@ struct WideNorm {
             return;
         uint64_t r = word.add_residual(sum, ahead.residual, squares);
         if (lane_id() < parts)
-            poke(sums_for(call, row * parts + lane_id()) + chunk, join(call.epoch, cd_float_bits(squares)));
+            poke(sums_for(call, row * parts + lane_id()) + chunk,
+                 join(call.epoch, cd_float_bits(squares)));
         word.write(norm.residual_out, r);
 
         squares = add_up(call, chunks);
@@ -138,7 +141,8 @@ struct WideNorm {
   private:
     CD_INLINE static uint64_t *sums_for(Call &call, uint32_t reader)
     {
-        return reinterpret_cast<uint64_t *>(PacketWire(call, reader).slot(call.rank, call.rank, 0, 0));
+        return reinterpret_cast<uint64_t *>(
+            PacketWire(call, reader).slot(call.rank, call.rank, 0, 0));
     }
 
     /* This lane's part of the row's total, two chunks at a time. */
@@ -154,7 +158,8 @@ struct WideNorm {
                 first = peek(&sums[i]);
                 second = i + WARP < chunks ? peek(&sums[i + WARP]) : join(call.epoch, 0);
                 /* A sibling block is late only because a peer is. */
-                return high(first) == call.epoch && high(second) == call.epoch ? 0 : 1u << call.rank;
+                return high(first) == call.epoch && high(second) == call.epoch ? 0
+                                                                               : 1u << call.rank;
             });
             total = cd_fadd(cd_fadd(total, cd_float(uint32_t(first))), cd_float(uint32_t(second)));
         }
@@ -168,7 +173,8 @@ struct TallNorm {
     {
         __shared__ float sums[CD_NORM_MAX_CHUNKS];
         uint32_t chunks = cd_norm_chunks(&norm), batch = CD_NORM_MAX_CHUNKS / chunks;
-        uint64_t each = piece / cd_norm_row_bytes(&norm), end = cd_least((block + 1) * each, norm.rows);
+        uint64_t each = piece / cd_norm_row_bytes(&norm),
+                 end = cd_least((block + 1) * each, norm.rows);
 
         for (uint64_t first = block * each; first < end; first += batch) {
             uint32_t items = uint32_t(cd_least(batch, end - first)) * chunks;
@@ -187,7 +193,8 @@ struct TallNorm {
                 reduce_row(norm, sums + row * chunks, chunks);
             __syncthreads();
             sweep(
-                norm, first, items, [&](const NormWord &word) { return word.read(norm.residual_out); },
+                norm, first, items,
+                [&](const NormWord &word) { return word.read(norm.residual_out); },
                 [&](const NormWord &word) { return word.weight(); },
                 [&](const NormWord &word, uint32_t item, uint64_t r, uint64_t weight) {
                     word.write_scaled(r, weight, sums[item / chunks * chunks]);
@@ -210,14 +217,17 @@ struct TallNorm {
 
     /* Deals chunks out to the warps, each loading several before it uses any. Ends in a barrier. */
     template <class A, class B, class Use>
-    CD_INLINE static void sweep(const cordee_norm &norm, uint64_t first, uint32_t items, A a, B b, Use use)
+    CD_INLINE static void sweep(const cordee_norm &norm, uint64_t first, uint32_t items, A a, B b,
+                                Use use)
     {
         constexpr uint32_t D = 4;
         uint32_t chunks = cd_norm_chunks(&norm), warps = blockDim.x / WARP;
-        auto word = [&](uint32_t item) { return NormWord(norm, first + item / chunks, item % chunks); };
+        auto word = [&](uint32_t item) {
+            return NormWord(norm, first + item / chunks, item % chunks);
+        };
 
         for (uint32_t item = threadIdx.x / WARP; item < items; item += D * warps) {
-            uint64_t held[D][2];
+            uint64_t held[D][2] = {};
 
 #pragma unroll
             for (uint32_t i = 0; i < D; i++) {

@@ -41,17 +41,19 @@ CD_RULE bool cd_is_plain_sum(const struct cd_signature *signature)
 /* One that the specialised routines can take: its buffers are whole, aligned units. */
 CD_RULE bool cd_is_tidy_sum(const struct cd_command *command)
 {
-    uint64_t bits = (uintptr_t)command->in | (uintptr_t)command->out | command->bytes | command->piece;
+    uint64_t bits =
+        (uintptr_t)command->in | (uintptr_t)command->out | command->bytes | command->piece;
 
-    return cd_is_plain_sum(&command->signature) && !(bits & (command->algorithm == CD_BULK ? 15 : 7));
+    return cd_is_plain_sum(&command->signature) &&
+           !(bits & (command->algorithm == CD_BULK ? 15 : 7));
 }
 
 CD_RULE enum cd_routine cd_routine_of(const struct cd_command *command)
 {
     unsigned op = command->signature.op;
 
-    if (op == CORDEE_OP_BARRIER || (op == CORDEE_OP_ALLREDUCE && command->algorithm != CD_BULK &&
-                                    cd_is_tidy_sum(command)))
+    if (op == CORDEE_OP_BARRIER ||
+        (op == CORDEE_OP_ALLREDUCE && command->algorithm != CD_BULK && cd_is_tidy_sum(command)))
         return CD_ROUTINE_SMALL_SUM;
     if (cd_is_exchange(op))
         return op == CORDEE_OP_LOGITS ? CD_ROUTINE_LOGITS : CD_ROUTINE_OFFERS;
@@ -88,9 +90,10 @@ CD_RULE void cd_set_grid(struct cd_command *command, const struct cd_terms *term
     command->algorithm = (uint8_t)algorithm;
     command->parts = 1;
     command->piece = piece;
-    command->slice = algorithm == CD_BULK ? terms->bulk_bytes / blocks / 128 * 128
-                                          : cd_packet_slice(blocks);
-    command->threads = (uint16_t)(32 + 32 * (worker_warps ? cd_least(worker_warps, CD_WORKER_WARPS) : 1));
+    command->slice =
+        algorithm == CD_BULK ? terms->bulk_bytes / blocks / 128 * 128 : cd_packet_slice(blocks);
+    command->threads =
+        (uint16_t)(32 + 32 * (worker_warps ? cd_least(worker_warps, CD_WORKER_WARPS) : 1));
 }
 
 /* A piece in whole rows of `row` bytes, or in whole sectors if that is 0. */
@@ -122,16 +125,18 @@ CD_RULE void cd_plan_message(struct cd_command *command, const struct cd_terms *
         }
     }
     blocks = cd_blocks_for(terms, bytes, row ? row : 8192);
-    cd_set_grid(command, terms, CD_BULK, blocks, cd_piece_of_rows(bytes, blocks, row), CD_WORKER_WARPS);
+    cd_set_grid(command, terms, CD_BULK, blocks, cd_piece_of_rows(bytes, blocks, row),
+                CD_WORKER_WARPS);
 }
 
 CD_RULE void cd_plan_norm(struct cd_command *command, const struct cd_terms *terms,
                           const cordee_norm *norm)
 {
     uint32_t chunks = cd_norm_chunks(norm);
-    uint64_t parts = command->bytes && !terms->staged
-                         ? cd_least(cd_least(terms->max_blocks / norm->rows, 32), cd_ceil_div(chunks, 4))
-                         : 0;
+    uint64_t parts =
+        command->bytes && !terms->staged
+            ? cd_least(cd_least(terms->max_blocks / norm->rows, 32), cd_ceil_div(chunks, 4))
+            : 0;
 
     if (parts && chunks <= parts * CD_WORKER_WARPS) {
         uint64_t each = cd_ceil_div(chunks, parts);
@@ -154,8 +159,9 @@ CD_RULE void cd_plan_exchange(struct cd_command *command, const struct cd_terms 
 
     /* A caller's kernel has no barrier between calls, so its blocks keep to their own scratch. */
     if (logits && !terms->fixed)
-        parts = (uint32_t)cd_least(cd_least(terms->max_blocks / blocks, 32),
-                                   cd_ceil_div((uint64_t)tokens->vocab, (uint64_t)terms->ranks * 4096));
+        parts =
+            (uint32_t)cd_least(cd_least(terms->max_blocks / blocks, 32),
+                               cd_ceil_div((uint64_t)tokens->vocab, (uint64_t)terms->ranks * 4096));
     cd_set_grid(command, terms, CD_PACKETS, blocks * parts, rows, logits ? CD_WORKER_WARPS : rows);
     command->parts = (uint8_t)parts;
 }

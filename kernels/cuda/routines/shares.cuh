@@ -84,26 +84,34 @@ struct Shares {
         }
     };
 
-    /* The workers copy `bytes` from fetch(at) to use(at, unit). */
-    template <class Wire, class Fetch, class Use>
-    CD_INLINE static void relay(const Wire &wire, uint32_t bytes, Fetch fetch, Use use)
-    {
-        using Data = typename Wire::Data;
-
-        deal<Wire::WORDS == 1 ? 1 : 4, Data>(
-            wire, bytes, [&](uint32_t at, Data &unit) { unit = fetch(at); },
-            [&](uint32_t at, Data &unit) { use(at, unit); });
-    }
-
-    template <class Wire>
-    CD_INLINE static void push(const Wire &wire, Step step, uint32_t peer)
+    CD_INLINE static void push(const PacketWire &wire, Step step, uint32_t peer)
     {
         Part part = step.sent(peer);
-        uint32_t shot = wire.call.round;
 
-        relay(
-            wire, part.bytes, [&](uint32_t at) { return load<Wire::WORDS>(part.start, at, part.bytes); },
-            [&](uint32_t at, auto unit) { wire.put(peer, shot, at, unit); });
+        for (uint32_t at = first_byte(8); at < part.bytes; at += workers() * 8)
+            wire.put(peer, 0, at, load<1>(part.start, at, part.bytes));
+    }
+
+    CD_INLINE static void receive(const PacketWire &wire, Step step, uint32_t shot, uint32_t peer)
+    {
+        Part part = step.received(peer);
+
+        for (uint32_t at = first_byte(8); at < part.bytes && wire.call.ok; at += workers() * 8)
+            store(part.start, at, part.bytes, wire.get_one(peer, shot, at));
+    }
+
+    CD_INLINE static void push(const BulkWire &wire, Step step, uint32_t peer)
+    {
+        if (!is_clerk())
+            copy(wire.outgoing(peer, wire.call.round), step.sent(peer).start, step.sent(peer).bytes,
+                 workers());
+    }
+
+    CD_INLINE static void receive(const BulkWire &wire, Step step, uint32_t shot, uint32_t peer)
+    {
+        if (!is_clerk() && wire.call.ok)
+            copy(step.received(peer).start, wire.incoming(peer, shot), step.received(peer).bytes,
+                 workers());
     }
 
     /* get(at, units) gives the peers' units of this rank's share. */
@@ -120,19 +128,7 @@ struct Shares {
                 held.own = load<Wire::WORDS>(in.start, at, in.bytes);
                 get(at, held.units);
             },
-            [&](uint32_t at, Held &held) {
-                store(out.start, at, out.bytes, held.result(call));
-            });
-    }
-
-    template <class Wire>
-    CD_INLINE static void receive(const Wire &wire, Step step, uint32_t shot, uint32_t peer)
-    {
-        Part part = step.received(peer);
-
-        relay(
-            wire, part.bytes, [&](uint32_t at) { return wire.get_one(peer, shot, at); },
-            [&](uint32_t at, auto unit) { store(part.start, at, part.bytes, unit); });
+            [&](uint32_t at, Held &held) { store(out.start, at, out.bytes, held.result(call)); });
     }
 
     CD_INLINE static void copy_own(const Call &call)
@@ -151,7 +147,8 @@ struct Shares {
         if (call.command.signature.op != CORDEE_OP_ALLTOALLV)
             return done < call.command.piece ? (1u << call.ranks) - 1 : 0;
         for (uint32_t peer = 0; peer < call.ranks; peer++)
-            if (done < call.block.shares[peer].send_bytes || done < call.block.shares[peer].receive_bytes)
+            if (done < call.block.shares[peer].send_bytes ||
+                done < call.block.shares[peer].receive_bytes)
                 peers |= 1u << peer;
         return peers & call.peers();
     }
@@ -206,7 +203,8 @@ struct Shares {
         copy_own(call);
         if (!reduces(call) && !is_clerk())
             each(call, call.peers(), [&](uint32_t peer) {
-                copy(call.block.shares[peer].receive, from(peer), call.block.shares[peer].receive_bytes, workers());
+                copy(call.block.shares[peer].receive, from(peer),
+                     call.block.shares[peer].receive_bytes, workers());
             });
         for (Step step = {call.block.shares, 0, 1u << 30};
              reduces(call) && step.done < call.command.piece; step.done += step.limit)
@@ -214,7 +212,8 @@ struct Shares {
 #pragma unroll
                 for (uint32_t peer = 0; peer < MAX_RANKS; peer++)
                     if (call.peers() >> peer & 1)
-                        units[peer] = load<2>(from(peer) + step.done, at, step.sent(call.rank).bytes);
+                        units[peer] =
+                            load<2>(from(peer) + step.done, at, step.sent(call.rank).bytes);
             });
         call.exchange_flags(call.peers(), true);
     }

@@ -120,8 +120,10 @@ struct Offers {
 
         /* Both sets are read, so that their loads need not wait for the two that choose. */
         bool cached = cd_is_cached(&x, row, &flags);
-        cd_choice a = cd_choose_among(p.cached_values, p.cached_ids, p.cached, row, lane_id(), WARP);
-        cd_choice b = cd_choose_among(p.uncached_values, p.uncached_ids, p.uncached, row, lane_id(), WARP);
+        cd_choice a =
+            cd_choose_among(p.cached_values, p.cached_ids, p.cached, row, lane_id(), WARP);
+        cd_choice b =
+            cd_choose_among(p.uncached_values, p.uncached_ids, p.uncached, row, lane_id(), WARP);
         cd_choice best = merge_lanes(cached ? a : b, WARP,
                                      [](cd_choice l, cd_choice r) { return cd_choose(l, r); });
 
@@ -137,13 +139,15 @@ struct Offers {
         return padding ? cd_no_offer(CD_OFFER_PADDING) : made;
     }
 
-    CD_INLINE static Ahead ahead(const cd_command &command, const cd_operands &operands, uint32_t block)
+    CD_INLINE static Ahead ahead(const cd_command &command, const cd_operands &operands,
+                                 uint32_t block)
     {
         Rows rows(command, block);
         uint32_t i = threadIdx.x / WARP;
 
-        return i < rows.count && !is_clerk() ? offer(command.signature.op, operands.exchange, rows.first + i)
-                                             : Ahead{};
+        return i < rows.count && !is_clerk()
+                   ? offer(command.signature.op, operands.exchange, rows.first + i)
+                   : Ahead{};
     }
 
     CD_INLINE static void run(Call &call, const cd_operands &operands, Ahead made)
@@ -162,20 +166,32 @@ struct Offers {
 
 /* From logits: the workers scan a row, or a part of one, together. */
 struct Logits {
-    using Ahead = cd_offer;
+    using Ahead = Unhurried::Ahead;
+
+    /* Each worker warp's best so far, with local ids. */
+    CD_INLINE static cd_offer *warp_offers()
+    {
+        __shared__ cd_offer offers[WARP];
+
+        return offers;
+    }
 
     template <unsigned TYPE>
-    CD_INLINE static cd_offer scan_as(const cd_exchange &x, uint32_t row, uint32_t part, uint32_t parts)
+    CD_INLINE static cd_offer scan_as(const cd_exchange &x, uint32_t row, uint32_t part,
+                                      uint32_t parts)
     {
         constexpr uint32_t SIZE = TYPE == CORDEE_F32 ? 4 : 2, EACH = 16 / SIZE, D = 4;
-        uint32_t width = uint32_t(x.logits.width), share = ((width + parts - 1) / parts + 7) / 8 * 8;
-        uint32_t end = uint32_t(cd_least(width, uint64_t(part + 1) * share)), step = workers() * EACH;
-        const char *logits = static_cast<const char *>(x.logits.data) + row * x.logits.row_stride * SIZE;
+        uint32_t width = uint32_t(x.logits.width),
+                 share = ((width + parts - 1) / parts + 7) / 8 * 8;
+        uint32_t end = uint32_t(cd_least(width, uint64_t(part + 1) * share)),
+                 step = workers() * EACH;
+        const char *logits =
+            static_cast<const char *>(x.logits.data) + row * x.logits.row_stride * SIZE;
         cd_offer best = cd_no_offer(0);
 
 #pragma unroll 1
         for (uint32_t first = part * share + threadIdx.x * EACH; first < end; first += D * step) {
-            Unit<2> units[D];
+            Unit<2> units[D] = {};
 
 #pragma unroll
             for (uint32_t i = 0, id = first; i < D; i++, id += step)
@@ -187,7 +203,8 @@ struct Logits {
                     break;
 #pragma unroll
                 for (uint32_t e = 0; e < EACH; e++) {
-                    float value = cd_word_element(TYPE, units[i].words[e / (EACH / 2)], e % (EACH / 2));
+                    float value =
+                        cd_word_element(TYPE, units[i].words[e / (EACH / 2)], e % (EACH / 2));
 
                     if (id + e < end)
                         best = cd_scan(best, cd_float_bits(value), id + e);
@@ -197,40 +214,46 @@ struct Logits {
         return merge_offers(best, WARP);
     }
 
-    /* A worker warp's best, with local ids. */
-    CD_INLINE static cd_offer scan(const cd_exchange &x, uint32_t row, uint32_t part, uint32_t parts)
+    /* A barrier must follow. */
+    CD_INLINE static void scan(const cd_exchange &x, uint32_t row, uint32_t part, uint32_t parts)
     {
-        if (x.logits.type == CORDEE_BF16)
-            return scan_as<CORDEE_BF16>(x, row, part, parts);
-        return x.logits.type == CORDEE_F16 ? scan_as<CORDEE_F16>(x, row, part, parts)
-                                           : scan_as<CORDEE_F32>(x, row, part, parts);
+        if (is_clerk())
+            return;
+        cd_offer best = x.logits.type == CORDEE_BF16  ? scan_as<CORDEE_BF16>(x, row, part, parts)
+                        : x.logits.type == CORDEE_F16 ? scan_as<CORDEE_F16>(x, row, part, parts)
+                                                      : scan_as<CORDEE_F32>(x, row, part, parts);
+
+        if (lane_id() == 0)
+            warp_offers()[threadIdx.x / WARP] = best;
     }
 
-    CD_INLINE static Ahead ahead(const cd_command &command, const cd_operands &operands, uint32_t block)
+    CD_INLINE static Ahead ahead(const cd_command &command, const cd_operands &operands,
+                                 uint32_t block)
     {
         Rows rows(command, block);
 
-        return rows.count && !is_clerk() ? scan(operands.exchange, rows.first, rows.part, command.parts)
-                                         : Ahead{};
+        if (rows.count)
+            scan(operands.exchange, rows.first, rows.part, command.parts);
+        return {};
     }
 
-    CD_INLINE static void run(Call &call, const cd_operands &operands, Ahead best)
+    CD_INLINE static void run(Call &call, const cd_operands &operands, Ahead)
     {
         const cd_exchange &x = operands.exchange;
         Rows rows(call.command, call.block.index);
         PacketWire wire(call, call.block.index - rows.part);
 
         for (uint32_t i = 0; i < rows.count; i++) {
-            if (i)
+            if (i) {
                 __syncthreads();
-            if (i && !is_clerk())
-                best = scan(x, rows.first + i, 0, 1);
-            if (lane_id() == 0)
-                call.block.offers[threadIdx.x / WARP] = best;
-            __syncthreads();
+                scan(x, rows.first + i, 0, 1);
+                __syncthreads();
+            }
             if (threadIdx.x >= WARP)
                 continue;
-            best = merge_offers(lane_id() < workers() / WARP ? call.block.offers[lane_id()] : cd_no_offer(0), WARP);
+            cd_offer best = merge_offers(
+                lane_id() < workers() / WARP ? warp_offers()[lane_id()] : cd_no_offer(0), WARP);
+
             send_offer(wire, i * call.command.parts + rows.part,
                        cd_is_padding(&x.tokens, rows.first + i) ? cd_no_offer(CD_OFFER_PADDING)
                                                                 : cd_globalise(best, &x.tokens));

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
- * The calls that are not collective. For sends and receives each block has its own pipe to each twin,
- * and carries one piece of every transfer; lane i of its clerk steers transfer i.
+ * The calls that are not collective. For sends and receives each block has its own pipe to each
+ * twin, and carries one piece of every transfer; lane i of its clerk steers transfer i.
  */
 #ifndef CORDEE_KERNELS_CUDA_TRANSFER_CUH
 #define CORDEE_KERNELS_CUDA_TRANSFER_CUH
@@ -26,7 +26,8 @@ struct Transfers {
 
         CD_INLINE Steering(Call &call, const cd_transfer &transfer) : call(call), transfer(transfer)
         {
-            uint64_t piece = cd_piece(transfer.bytes, call.block.count), start = piece * call.block.index;
+            uint64_t piece = cd_piece(transfer.bytes, call.block.count),
+                     start = piece * call.block.index;
 
             next = static_cast<char *>(transfer.buffer) + start;
             left = cd_window(transfer.bytes, start, piece);
@@ -49,10 +50,12 @@ struct Transfers {
 
         CD_INLINE Move prepare()
         {
-            uint32_t i = uint32_t(slot % CD_PIPE_SLOTS), bytes = uint32_t(cd_least(left, CD_PIPE_BYTES));
+            uint32_t i = uint32_t(slot % CD_PIPE_SLOTS),
+                     bytes = uint32_t(cd_least(left, CD_PIPE_BYTES));
             uint32_t sender = transfer.sending ? call.rank : transfer.peer;
             uint32_t receiver = transfer.sending ? transfer.peer : call.rank;
-            char *data = call.block.wiring.inboxes[receiver] + cd_pipe_at(call.ranks, sender, call.block.index, i);
+            char *data = call.block.wiring.inboxes[receiver] +
+                         cd_pipe_at(call.ranks, sender, call.block.index, i);
             cd_signature own = cd_transfer_signature(&call.command, &transfer);
             cd_signature *sent = &mark(receiver, sender)->signatures[i];
 
@@ -153,7 +156,8 @@ struct Signals {
         uint64_t start = call.block.index * call.command.piece;
         uint32_t last = call.block.count - 1;
 
-        copy(static_cast<char *>(signal.target) + start, static_cast<const char *>(call.command.in) + start,
+        copy(static_cast<char *>(signal.target) + start,
+             static_cast<const char *>(call.command.in) + start,
              cd_window(call.command.bytes, start, call.command.piece), blockDim.x);
         if (!call.agree() || threadIdx.x != 0)
             return;
@@ -172,7 +176,8 @@ struct Signals {
     {
         uint64_t tally = next_tally(call, signal);
 
-        if (call.await([&] { return int64_t(acquire(signal.word) - tally) >= 0 ? 0 : 1u << signal.peer; }))
+        if (call.await(
+                [&] { return int64_t(acquire(signal.word) - tally) >= 0 ? 0 : 1u << signal.peer; }))
             poke(signal.tally, tally);
     }
 };

@@ -71,7 +71,7 @@ struct Waiter {
     }
 
     CD_INLINE void publish(const Block &block, const cd_command &command, uint32_t round,
-                                  uint32_t missing)
+                           uint32_t missing)
     {
         cd_wait *wait = &block.wiring.port->wait;
 
@@ -89,7 +89,8 @@ struct Waiter {
         const cd_wiring &wiring = block.wiring;
         cd_lane *lane = block.lane;
         bool deaf = wiring.fail_stop || command.flags & CD_TRIAL;
-        bool faulted = uint32_t(peek(&wiring.alarm->fault)) && !deaf, stop = peek(&wiring.pulse->stop);
+        bool faulted = uint32_t(peek(&wiring.alarm->fault)) && !deaf,
+             stop = peek(&wiring.pulse->stop);
         uint64_t heartbeat = peek(&lane->heartbeat), seen = peek(&lane->heartbeat_seen);
         bool abandoned = is_abandoned(wiring.pulse, heartbeat, seen);
 
@@ -98,7 +99,8 @@ struct Waiter {
         closed = uint32_t(acquire(&wiring.alarm->closed));
         if (!faulted && !stop && !abandoned)
             return true;
-        block.raise(faulted ? CORDEE_OK : (stop ? CORDEE_FAULT_PEER_CLOSED : CORDEE_FAULT_TIMEOUT), wiring.rank);
+        block.raise(faulted ? CORDEE_OK : (stop ? CORDEE_FAULT_PEER_CLOSED : CORDEE_FAULT_TIMEOUT),
+                    wiring.rank);
         return false;
     }
 };

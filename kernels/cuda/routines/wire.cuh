@@ -25,7 +25,8 @@ struct PacketWire {
 
     /* To write into the slice of another block, which alone reads it. */
     CD_INLINE PacketWire(Call &call, uint32_t reader)
-        : call(call), start(cd_packets_at(call.ranks, call.epoch % 2, 0) + reader * call.command.slice)
+        : call(call),
+          start(cd_packets_at(call.ranks, call.epoch % 2, 0) + reader * call.command.slice)
     {
     }
 
@@ -66,8 +67,8 @@ struct PacketWire {
 
 #pragma unroll
             for (int peer = 0; peer < N; peer++)
-                got[peer] = from >> peer & 1 ? Packets::read(first + peer * CD_PACKET_BYTES)
-                                             : Packets{};
+                got[peer] =
+                    from >> peer & 1 ? Packets::read(first + peer * CD_PACKET_BYTES) : Packets{};
 #pragma unroll
             for (int peer = 0; peer < N; peer++) {
                 data[peer].words[0] = got[peer].payload();
@@ -95,16 +96,27 @@ struct BulkWire {
     /* `place` counts the owner's peers, leaving the owner out. */
     CD_INLINE Data *slot(uint32_t owner, uint32_t place, uint32_t shot, uint32_t at) const
     {
-        char *address = call.block.wiring.inboxes[owner] +
-                        (start + shot % 2 * CD_BULK_BYTES + place * call.block.wiring.bulk_bytes + at);
+        char *address =
+            call.block.wiring.inboxes[owner] +
+            (start + shot % 2 * CD_BULK_BYTES + place * call.block.wiring.bulk_bytes + at);
 
         __builtin_assume(__isGlobal(address));
         return reinterpret_cast<Data *>(address);
     }
 
+    CD_INLINE Data *outgoing(uint32_t peer, uint32_t shot, uint32_t at = 0) const
+    {
+        return slot(peer, call.rank - (call.rank > peer), shot, at);
+    }
+
+    CD_INLINE Data *incoming(uint32_t peer, uint32_t shot, uint32_t at = 0) const
+    {
+        return slot(call.rank, peer - (peer > call.rank), shot, at);
+    }
+
     CD_INLINE void put(uint32_t peer, uint32_t shot, uint32_t at, Data data) const
     {
-        *slot(peer, call.rank - (call.rank > peer), shot, at) = data;
+        *outgoing(peer, shot, at) = data;
     }
 
     CD_INLINE bool complete(uint32_t with) const
@@ -112,17 +124,12 @@ struct BulkWire {
         return call.exchange_flags(with);
     }
 
-    CD_INLINE Data get_one(uint32_t peer, uint32_t shot, uint32_t at) const
-    {
-        return *slot(call.rank, peer - (peer > call.rank), shot, at);
-    }
-
     template <int N>
     CD_INLINE bool get(uint32_t from, uint32_t shot, uint32_t at, Data (&data)[N]) const
     {
 #pragma unroll
         for (uint32_t peer = 0; peer < N; peer++)
-            data[peer] = from >> peer & 1 ? get_one(peer, shot, at) : Data{};
+            data[peer] = from >> peer & 1 ? *incoming(peer, shot, at) : Data{};
         return true;
     }
 };
@@ -148,8 +155,8 @@ CD_INLINE bool reads_in_place(Call &call)
         cd_source source = cd_source_of(&call.command, call.rank);
         const cd_device_window *window = &block.wiring.windows[lane_id()];
         uint64_t id = acquire(&window->id);
-        uint32_t found =
-            __ballot_sync(ALL_LANES, id && cd_lies_in(source, window->bases[call.rank], window->bytes));
+        uint32_t found = __ballot_sync(
+            ALL_LANES, id && cd_lies_in(source, window->bases[call.rank], window->bytes));
         uint32_t peer = lane_id(), entry = found ? __ffs(int(found)) - 1 : 0;
 
         id = __shfl_sync(ALL_LANES, id, int(entry));

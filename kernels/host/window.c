@@ -1,0 +1,63 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Finding out whether a call can read its peers' symmetric buffers in place. */
+#include "kernels/host/host.h"
+
+#include "shm/atomic.h"
+
+/* Below this, the copy costs less than the extra exchange. */
+#define LEAST_BYTES ((size_t)8 * 1024)
+
+struct offers {
+    struct cd_host_call *call;
+    uint64_t token;
+    uint64_t missing;
+};
+
+/* A peer with no such buffer says so by going on to its first round. */
+static uint64_t poll_offers(void *context)
+{
+    struct offers *offers = context;
+    struct cd_host_call *call = offers->call;
+
+    CD_EACH_RANK(peer, offers->missing) {
+        const struct cd_post *post = &call->lane->outboxes[peer]->posts[call->sequence % 2];
+        bool went_on = (int64_t)(cd_acquire(&post->stamp) - (call->sequence << CD_ROUND_BITS)) > 0;
+        bool offered = cd_acquire(&post->offered) == call->sequence;
+
+        if (offered || went_on) {
+            call->in_place &= offered && post->window == offers->token;
+            offers->missing &= ~cd_bit(peer);
+        }
+    }
+    return offers->missing;
+}
+
+bool cd_host_agree_on_window(struct cd_host_call *call)
+{
+    const struct cd_window *windows = call->lane->host->base.windows;
+    struct cd_post *post = &call->lane->outboxes[call->rank]->posts[call->sequence % 2];
+
+    call->source = cd_source_of(call->command, (uint32_t)call->rank);
+    for (int i = 0; i < CD_MAX_WINDOWS && call->peers && call->source.bytes >= LEAST_BYTES; i++) {
+        uint64_t id = cd_acquire(&windows[i].id);
+        const char *base = windows[i].bases[call->rank];
+
+        if (!id || !cd_lies_in(call->source, base, windows[i].bytes))
+            continue;
+        struct offers offers = {call, cd_window_token(id, call->source, base), call->peers};
+
+        call->window = &windows[i];
+        call->in_place = true;
+        post->window = offers.token;
+        /* Orders the source's contents before the offer. */
+        cd_release(&post->offered, call->sequence);
+        cd_wake(call->waiter.region, call->rank, call->lane->channel, call->peers);
+        return cd_host_wait(call, poll_offers, &offers);
+    }
+    return true;
+}
+
+const char *cd_host_source(const struct cd_host_call *call, int rank)
+{
+    return call->window->bases[rank] + (call->source.start - call->window->bases[call->rank]);
+}
