@@ -51,7 +51,7 @@ struct cd_exit_text {
     char text[48];
 };
 
-/* "exited with status 3", "was killed by SIGKILL". */
+/* "exited with status 3", "was killed by signal 9 (Killed)". */
 struct cd_exit_text cd_exit_text(int wait_status);
 
 /* The slot's, or for a rank that never joined the one that its supervisor knew, or 0. */

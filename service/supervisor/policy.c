@@ -110,7 +110,8 @@ static struct cd_order wait_out(const struct council *council)
 {
     const struct cd_facts *facts = council->facts;
     struct cd_course *course = council->course;
-    bool over = !is_troubled(council) || facts->fault.generation != course->generation;
+    bool renewed = facts->fault.generation != course->generation && !facts->failed;
+    bool over = renewed || !is_troubled(council);
     bool urgent = facts->failed || facts->fault.remedy == CORDEE_REMEDY_RESTART || is_due(council);
 
     if (over) {

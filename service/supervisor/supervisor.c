@@ -17,6 +17,9 @@
 /* An exit wakes the supervisor at once. Anything else it sees at its next look. */
 #define PERIOD CORDEE_MS(100)
 
+/* For watchdogs to elect a fault, and for a killed rank's exit to catch up with its peers'. */
+#define SETTLING CORDEE_MS(10)
+
 /* Blocked signals reach even PID 1, which the kernel spares those that have no handler. */
 static sigset_t hold_signals(void)
 {
@@ -104,6 +107,8 @@ static cordee_status decide(struct cd_supervisor *supervisor, struct cd_order *o
     *order = cd_decide(&supervisor->plan.rules, &supervisor->course, &supervisor->facts);
     if (order->step != CD_STEP_FAULT && order->step != CD_STEP_TERMINATE)
         return CORDEE_OK;
+    if (order->step == CD_STEP_FAULT && supervisor->diagnosis.inferred && supervisor->facts.running)
+        cd_sleep(SETTLING);
     supervisor->course = before;
     CD_TRY(cd_look(supervisor, CD_DEPTH_PORTS));
     *order = cd_decide(&supervisor->plan.rules, &supervisor->course, &supervisor->facts);

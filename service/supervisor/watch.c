@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "service/supervisor/watch.h"
 
+#include <errno.h>
 #include <signal.h>
 #include <sys/wait.h>
 
@@ -53,11 +54,14 @@ int cd_unstartable_rank(const struct cd_supervisor *supervisor)
 {
     for (int rank = 0; rank < supervisor->plan.rules.ranks; rank++) {
         const struct cd_keeper *keeper = &supervisor->keepers[rank];
-        /* How a shell, env or the dynamic linker says it. Later on it is just a failure. */
-        bool refused =
-            keeper->wait_status == W_EXITCODE(126, 0) || keeper->wait_status == W_EXITCODE(127, 0);
+        int error = keeper->start_error;
+        bool shortage = error == EAGAIN || error == ENOMEM;
+        /* The statuses are how a shell, env or the dynamic linker says it. */
+        bool doubtful = shortage || keeper->wait_status == W_EXITCODE(126, 0) ||
+                        keeper->wait_status == W_EXITCODE(127, 0);
 
-        if (!keeper->self && (keeper->start_error || (refused && !supervisor->ever_formed)))
+        /* Once the command has been seen to work, what is doubtful is just a failure. */
+        if (!keeper->self && (doubtful ? !supervisor->ever_formed : error != 0))
             return rank;
     }
     return -1;

@@ -14,7 +14,8 @@ TEST(a_file_as_people_type_it_reads_as_a_clean_one)
         "\xef\xbb\xbfranks=2\r\non-fault=exit\r\ngrace=2000ms\r\nenv=A=b c\r\n"
         "command=serve --model 'my #1'\r\n",
         "# it's a comment \\\n\n  ranks  =\t2  # two\n\t; another\nON_FAULT = Exit ; why not\n"
-        "grace = 2 s\nenv = A=\"b c\"\ncommand = serve \\ \r\n    --model my\\ \\#1",
+        "grace = 2 s\nenv = A=\"b c\"\ncommand = serve \\ \r\n  # --debug \\\n"
+        "    --model my\\ \\#1",
         "ranks = \"2\"\ron fault = 'exit'\rgrace\xc2\xa0=\xc2\xa0\"2.0s\"\renv = \"A=b c\"\r"
         "command = \"serve --model 'my #1'\"\r",
     };

@@ -105,6 +105,17 @@ TEST(each_generations_fault_gets_a_grace_of_its_own)
     after(&world, 1, CD_STEP_TERMINATE);
 }
 
+TEST(no_new_generation_makes_up_for_a_process_that_failed)
+{
+    struct world world = start(CD_GOAL_RESTART);
+
+    world.facts.running = 3;
+    world.facts.failed = 4;
+    after(&world, 0, CD_STEP_FAULT);
+    world.facts.fault.generation++;
+    after(&world, 0, CD_STEP_TERMINATE);
+}
+
 TEST(a_fault_with_no_rank_to_replace_is_restarted)
 {
     struct world world = start(CD_GOAL_REPLACE);

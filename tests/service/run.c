@@ -179,6 +179,17 @@ TEST(a_command_that_cannot_start_is_not_retried)
     }
 }
 
+TEST(status_127_from_a_command_that_has_worked_is_retried)
+{
+    struct program *run = supervise("-n 1 sh -c 'service-worker; exit 127'");
+
+    await_work(run, 1, 0, 1);
+    kill(rank_pid(0), SIGKILL);
+    await_work(run, 1, 1, 1);
+    expect_contains(run->out, "exited with status 127");
+    stop(run);
+}
+
 TEST(a_name_in_use_is_refused)
 {
     struct program *run = supervise("-n 1 sh -c 'echo up; exec sleep 600'");

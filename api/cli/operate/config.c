@@ -69,7 +69,7 @@ static cordee_status take_word(const char **text, char *word)
                  strchr(quote ? "\"\\" : "\"'\\ #;", at[1]))
             *word++ = *++at;
         else
-            *word++ = *at;
+            *word++ = (char)(*at == '\n' ? ' ' : *at);
     }
     *word = '\0';
     *text = at;
@@ -81,7 +81,11 @@ cordee_status cli_split_words(const char *text, struct cli_words *words)
     char *word = malloc(strlen(text) + 1);
     cordee_status status = word ? CORDEE_OK : cd_fail(CORDEE_ERR_MEMORY, "out of memory");
 
-    while (status == CORDEE_OK && *(text += blanks_at(text)) && !strchr("#;", *text)) {
+    while (status == CORDEE_OK && *(text += blanks_at(text))) {
+        if (strchr("#;", *text)) {
+            text += strcspn(text, "\n");
+            continue;
+        }
         status = take_word(&text, word);
         if (status == CORDEE_OK)
             status = cli_add_word(words, word);
@@ -138,7 +142,8 @@ static char *cut_line(char **text, int *lines)
             ++*lines;
             return line;
         }
-        memset(last - 1, ' ', (size_t)(next - last + 1));
+        memset(last - 1, ' ', (size_t)(next - last));
+        next[-1] = '\n'; /* where a comment on that line ends */
         at = next;
     }
 }

@@ -17,7 +17,7 @@ struct cli_words {
 cordee_status cli_add_word(struct cli_words *words, const char *word);
 void cli_free_words(struct cli_words *words);
 
-/* Appends the words of `text`, up to a comment. */
+/* Appends the words of `text`, less its comments. */
 cordee_status cli_split_words(const char *text, struct cli_words *words);
 
 /* `key` is in lower case, with '-' for '_' and spaces. `value` has at least one word. */
