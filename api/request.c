@@ -42,8 +42,6 @@ void cd_request_begin(struct cd_request *request, cordee_group *group, const cor
 
     CD_REQUIRE(request, check_driver(request));
     CD_REQUIRE(request, cd_check_duration("call.timeout", call->timeout));
-    cd_request_buffer(request, "call.gate", call->gate, call->gate != NULL, sizeof(*call->gate));
-    cd_request_buffer(request, "call.done", call->done, call->done != NULL, sizeof(*call->done));
     request->work.command = (struct cd_command){
         .signature = {.op = (uint8_t)op, .tag = call->tag},
         .gate = call->gate,
@@ -52,6 +50,8 @@ void cd_request_begin(struct cd_request *request, cordee_group *group, const cor
         .done_value = call->done_value,
         .timeout = call->timeout,
     };
+    cd_request_buffer(request, "call.gate", call->gate, call->gate != NULL, sizeof(*call->gate));
+    cd_request_buffer(request, "call.done", call->done, call->done != NULL, sizeof(*call->done));
 }
 
 /* The count goes into the next signature, so a refusal on one side cannot shift the pairing unseen.
@@ -76,8 +76,8 @@ cordee_status cd_request_issue(struct cd_request *request)
     return cd_call_resident(request->group, request->channel, &request->work, request->call.ticket);
 }
 
-static cordee_status check_buffer(const struct cd_request *request, const char *name,
-                                  const void *start, uint64_t count, unsigned size)
+static cordee_status check_buffer(struct cd_request *request, const char *name, const void *start,
+                                  uint64_t count, unsigned size)
 {
     struct cd_backend *backend = request->group->backend;
 
@@ -90,8 +90,10 @@ static cordee_status check_buffer(const struct cd_request *request, const char *
     if ((uintptr_t)start & (size - 1))
         return cd_invalid("%s is %p; it must be aligned to its elements' %u bytes", name, start,
                           size);
-    if (backend->ops->reaches &&
-        !backend->ops->reaches(backend, request->channel, start, count * size))
+    enum cd_reach reach =
+        backend->ops->reach ? backend->ops->reach(backend, start, count * size) : CD_REACH_NEAR;
+    request->work.command.flags |= reach == CD_REACH_FAR ? CD_FAR : 0;
+    if (reach == CD_REACH_NONE)
         return cd_invalid(
             "%s (%" PRIu64 " bytes at %p) is not memory that this rank's device can "
             "reach; it must be device, managed or pinned memory, not plain host memory",

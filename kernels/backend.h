@@ -38,6 +38,12 @@ struct cd_backend {
     struct cd_window windows[CD_MAX_WINDOWS];
 };
 
+enum cd_reach {
+    CD_REACH_NONE,
+    CD_REACH_NEAR, /* the device's own memory */
+    CD_REACH_FAR,  /* pinned, managed or a peer's */
+};
+
 enum cd_drain {
     CD_DRAIN_OWN,   /* the backend's own streams */
     CD_DRAIN_CALLS, /* the whole context, if a call was ever made outside those */
@@ -66,8 +72,8 @@ struct cd_backend_ops {
     /* Optional: tells the executors of a change to windows[index]. They may be running. */
     void (*publish_window)(struct cd_backend *backend, int index);
 
-    /* Optional: whether the executor can reach a range. */
-    bool (*reaches)(struct cd_backend *backend, int channel, const void *start, size_t bytes);
+    /* Optional: where a range lies, for the executor. */
+    enum cd_reach (*reach)(struct cd_backend *backend, const void *start, size_t bytes);
 
     /* Appends to the channel's ring, which has room. */
     cordee_status (*submit)(struct cd_backend *backend, int channel, struct cd_work *work);

@@ -23,7 +23,7 @@ static void prepare(struct cd_work *work, int rank, int ranks, uint64_t *in, uin
 
     work->command = (struct cd_command){
         .signature = {.op = CORDEE_OP_ALLTOALL, .type = CORDEE_U64, .count = words},
-        .flags = CD_TRIAL,
+        .flags = CD_TRIAL | CD_FAR,
         .operand_bytes = (uint16_t)((size_t)ranks * sizeof(struct cd_share)),
         .longest = bytes,
     };

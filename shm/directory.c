@@ -77,20 +77,31 @@ void cd_directory_list(void (*visit)(const struct cd_entry *entry, void *context
     closedir(directory);
 }
 
+cordee_status cd_directory_open_file(const struct cd_entry *entry, bool writable, int *fd)
+{
+    int opened = open_object(entry, writable ? O_RDWR : O_RDONLY);
+    struct stat file;
+
+    if (opened < 0 && errno == ENOENT)
+        return cd_fail(CORDEE_AGAIN, "there is no group named %s", entry->name);
+    if (opened < 0)
+        return cd_fail_errno("cannot open %s", path_of(entry).text);
+    if (fstat(opened, &file) < 0 || file.st_uid != entry->uid) {
+        close(opened);
+        return cd_invalid("%s belongs to another user", path_of(entry).text);
+    }
+    *fd = opened;
+    return CORDEE_OK;
+}
+
 cordee_status cd_directory_open(const struct cd_entry *entry, bool writable,
                                 struct cd_region *region)
 {
-    int fd = open_object(entry, writable ? O_RDWR : O_RDONLY);
-    struct stat file;
+    int fd;
+    cordee_status status = cd_directory_open_file(entry, writable, &fd);
 
-    if (fd < 0 && errno == ENOENT)
-        return cd_invalid("there is no group named %s", entry->name);
-    if (fd < 0)
-        return cd_fail_errno("cannot open %s", path_of(entry).text);
-    if (fstat(fd, &file) == 0 && file.st_uid != entry->uid) {
-        close(fd);
-        return cd_invalid("%s belongs to another user", path_of(entry).text);
-    }
+    if (status != CORDEE_OK)
+        return status == CORDEE_AGAIN ? CORDEE_ERR_INVALID : status;
     return cd_region_map(fd, writable, region);
 }
 

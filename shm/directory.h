@@ -30,6 +30,9 @@ struct cd_entry cd_entry_of(const char *name);
  */
 cordee_status cd_directory_create(const struct cd_header *terms, struct cd_region *region);
 
+/* The file alone, for a reader that must survive its shrinking. CORDEE_AGAIN if there is none. */
+cordee_status cd_directory_open_file(const struct cd_entry *entry, bool writable, int *fd);
+
 cordee_status cd_directory_open(const struct cd_entry *entry, bool writable,
                                 struct cd_region *region);
 

@@ -14,16 +14,5 @@ if(CORDEE_HAVE_CUDA)
   target_sources(drafter PRIVATE drafter/cuda.c)
   target_link_libraries(drafter PRIVATE CUDA::cudart_static stdc++)
 
-  add_custom_command(
-    OUTPUT device.o
-    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} ${CORDEE_NVCC_FLAGS} -I${PROJECT_SOURCE_DIR}/api/include
-            -I${CORDEE_STAGED_INCLUDE} -MD -MF device.d -c -o ${CMAKE_CURRENT_BINARY_DIR}/device.o
-            ${CMAKE_CURRENT_SOURCE_DIR}/device.cu
-    DEPENDS device.cu
-    DEPFILE ${CMAKE_CURRENT_BINARY_DIR}/device.d
-    COMMENT "Compiling device.cu"
-    VERBATIM)
-  add_executable(example-device ${CMAKE_CURRENT_BINARY_DIR}/device.o)
-  set_target_properties(example-device PROPERTIES LINKER_LANGUAGE C)
-  target_link_libraries(example-device PRIVATE cordee CUDA::cudart_static stdc++)
+  cordee_cuda_program(example-device device.cu)
 endif()

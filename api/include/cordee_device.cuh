@@ -14,6 +14,8 @@
  * one-dimensional, of at least 64 threads in whole warps, and must be resident together. All ranks
  * use the same number of blocks.
  *
+ * Give __launch_bounds__ its second argument, or ptxas may settle for 32 registers and spill.
+ *
  * A call splits its buffers among the blocks and does not synchronise them with each other. The
  * whole input must be complete before any block calls, and the whole output is complete once all
  * have returned. A call returns false if it failed in this block; the outputs are then zeroed,

@@ -68,10 +68,9 @@ static cordee_status cuda_bind(struct cd_backend *backend)
     return cd_thread_start(&cuda->keeper, "cordee-keeper", cd_cuda_keep, cuda);
 }
 
-static bool cuda_reaches(struct cd_backend *backend, int channel, const void *start, size_t bytes)
+static enum cd_reach cuda_reach(struct cd_backend *backend, const void *start, size_t bytes)
 {
-    (void)channel;
-    return cd_device_reaches(cd_cuda_of(backend)->device, start, bytes);
+    return cd_device_reach(cd_cuda_of(backend)->device, start, bytes);
 }
 
 /* Whether no kernel can still touch what is about to be freed. A lost context runs none. */
@@ -136,7 +135,7 @@ const struct cd_backend_ops cd_cuda_backend = {
     .arm = cd_cuda_arm,
     .disarm = cd_cuda_disarm,
     .publish_window = cd_cuda_publish_window,
-    .reaches = cuda_reaches,
+    .reach = cuda_reach,
     .submit = cd_cuda_submit,
     .tend = cd_cuda_tend,
     .launch = cd_cuda_launch,

@@ -30,7 +30,6 @@ struct cd_cuda_channel {
     CUstream stream CD_LINE; /* the resident kernel's */
     uint64_t launches;       /* of that kernel */
     uint32_t launching;      /* a try-lock */
-    uint32_t run_ahead;      /* blocks of the stream calls that may be launched together */
     uint16_t last_id;
 };
 

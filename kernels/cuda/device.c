@@ -50,7 +50,7 @@ static cordee_status load_kernels(struct cd_device *device)
     static const char *const names[] = {
         [CD_ROUTINE_SMALL_SUM] = "cordee_small_sum", [CD_ROUTINE_WIDE_NORM] = "cordee_wide_norm",
         [CD_ROUTINE_OFFERS] = "cordee_offers",       [CD_ROUTINE_LOGITS] = "cordee_logits",
-        [CD_ROUTINE_OTHER] = "cordee_other",
+        [CD_ROUTINE_MARKOV] = "cordee_markov",       [CD_ROUTINE_OTHER] = "cordee_other",
     };
     CUmodule module;
     CUresult result = cd_cu.cuModuleLoadData(&module, cd_kernel_image);

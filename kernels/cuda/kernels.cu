@@ -17,16 +17,28 @@ struct Work {
 
 /*
  * Under programmatic dependent launch this grid starts before its predecessor has ended. It reads
- * nothing until then. Its own successor, once released, still waits for this grid to end.
+ * nothing until then. Its own successor is released only after that, so no more than two grids of a
+ * channel are on the GPU at once.
  */
-CD_INLINE void await_predecessor(const cd_command &command)
+CD_INLINE void await_predecessor()
 {
 #if __CUDA_ARCH__ >= 900
-    if (command.flags & CD_EARLY)
-        asm volatile("griddepcontrol.launch_dependents;");
     asm volatile("griddepcontrol.wait;" ::: "memory");
     asm volatile("griddepcontrol.launch_dependents;");
 #endif
+}
+
+/* Each line of the arguments costs a miss in the constant cache, so take them before the wait. */
+template <size_t OPERAND_BYTES>
+CD_INLINE void touch(const Work<OPERAND_BYTES> &work)
+{
+    __shared__ uint32_t sink;
+    uint32_t touched = 0;
+
+#pragma unroll
+    for (size_t i = 0; i < sizeof(work) / 4; i += 8)
+        touched ^= reinterpret_cast<const uint32_t *>(&work)[i];
+    *static_cast<volatile uint32_t *>(&sink) = touched;
 }
 
 template <class Routine, size_t OPERAND_BYTES>
@@ -34,8 +46,8 @@ CD_INLINE void stream(cd_lane *lane, const Work<OPERAND_BYTES> &work)
 {
     __shared__ Block block;
 
-    await_predecessor(work.command);
-    drive<Routine>(block, lane, blockIdx.x, work.command, operands_at(work.operands));
+    drive<Routine>(block, lane, blockIdx.x, work.command, operands_at(work.operands),
+                   [] { await_predecessor(); });
 }
 
 } // namespace cd
@@ -43,12 +55,14 @@ CD_INLINE void stream(cd_lane *lane, const Work<OPERAND_BYTES> &work)
 #define CD_STREAM_KERNEL(name, Routine, operand_bytes)                                             \
     CD_KERNEL name(cd_lane *lane, const __grid_constant__ cd::Work<operand_bytes> work)            \
     {                                                                                              \
+        cd::touch(work);                                                                           \
         cd::stream<cd::Routine>(lane, work);                                                       \
     }
 
 CD_STREAM_KERNEL(cordee_small_sum, SmallSum, 8)
-CD_STREAM_KERNEL(cordee_wide_norm, WideNorm, sizeof(cordee_norm))
+CD_STREAM_KERNEL(cordee_wide_norm, WideNorm<true>, sizeof(cordee_norm))
 CD_STREAM_KERNEL(cordee_offers, Offers, sizeof(cd_exchange))
+CD_STREAM_KERNEL(cordee_markov, Markov, sizeof(cd_exchange))
 CD_STREAM_KERNEL(cordee_logits, Logits, sizeof(cd_exchange))
 
 CD_KERNEL cordee_other(cd_lane *lane, const __grid_constant__ cd::Work<CD_OPERAND_BYTES> given)
@@ -59,7 +73,7 @@ CD_KERNEL cordee_other(cd_lane *lane, const __grid_constant__ cd::Work<CD_OPERAN
          i += blockDim.x)
         reinterpret_cast<uint64_t *>(&work)[i] = reinterpret_cast<const uint64_t *>(&given)[i];
     __syncthreads();
-    cd::stream<cd::Other>(lane, work);
+    cd::stream<cd::Other<false>>(lane, work);
 }
 
 CD_KERNEL cordee_resident(const __grid_constant__ cd_residence stay)

@@ -7,10 +7,6 @@
 #include "shm/ring.h"
 #include "shm/wait.h"
 
-#include <stdlib.h>
-#define X (getenv("CD_X") ? atoi(getenv("CD_X")) : 0)
-#define RUN_AHEAD !(X & 4)
-
 static void plan(struct cd_cuda *cuda, int channel, struct cd_work *work)
 {
     cd_plan(&work->command, &work->operands, &cuda->terms, work->command.signature.op);
@@ -44,7 +40,6 @@ static void relaunch(struct cd_cuda *cuda, int channel)
         .operands = (void *)cuda->pinned->lanes[channel].operands,
         .first = cd_ring_ended(port) + 1,
         .launch = state->launches + 1,
-        .x = X,
     };
 
     cd_release(&state->launches, stay.launch);
@@ -81,6 +76,8 @@ cordee_status cd_cuda_submit(struct cd_backend *backend, int channel, struct cd_
     struct cd_port *port = cd_cuda_port(cuda, channel);
 
     plan(cuda, channel, work);
+    work->command.flags |= work->command.gate || work->command.done ? CD_FAR : 0;
+    work->command.flags |= cd_ring_pending(port) ? CD_QUEUED : 0;
     memcpy(cuda->pinned->lanes[channel].operands[(port->head + 1) % CORDEE_MAX_QUEUED],
            &work->operands, work->command.operand_bytes);
     cd_ring_put(port, &work->command);
@@ -88,20 +85,6 @@ cordee_status cd_cuda_submit(struct cd_backend *backend, int channel, struct cd_
     cd_fence();
     cd_cuda_tend(backend, channel);
     return CORDEE_OK;
-}
-
-/*
- * A call may release its successor before its own dependency wait, which hides the launch. Such
- * grids pile up on the GPU, and could crowd out the peer that they wait for, so a run of them stays
- * within the block cap.
- */
-static bool may_run_ahead(struct cd_cuda *cuda, int channel, uint32_t blocks)
-{
-    uint32_t *run = &cuda->channels[channel].run_ahead;
-    bool early = RUN_AHEAD && *run + blocks <= cuda->terms.max_blocks;
-
-    *run = early ? *run + blocks : blocks;
-    return early;
 }
 
 cordee_status cd_cuda_launch(struct cd_backend *backend, int channel, struct cd_work *work,
@@ -119,14 +102,12 @@ cordee_status cd_cuda_launch(struct cd_backend *backend, int channel, struct cd_
     plan(cuda, channel, work);
     /* A graph outlives the fault of the moment. */
     command->flags = captured ? command->flags & ~CD_DOOMED : command->flags | CD_LAUNCHED;
-    command->flags |= may_run_ahead(cuda, channel, command->signature.blocks) ? CD_EARLY : 0;
     cd_store(&cuda->used_streams, true);
     if (captured)
         cd_store(&cuda->exposed, true);
     if (result == CUDA_SUCCESS)
-        result =
-            launch(cuda, cuda->device->routines[cd_routine_of(command)], command->signature.blocks,
-                   command->threads, stream, true, (void *[]){&lane, work});
+        result = launch(cuda, cuda->device->routines[command->routine], command->signature.blocks,
+                        32u * command->warps, stream, true, (void *[]){&lane, work});
     cd_device_leave(pushed);
     if (result == CUDA_SUCCESS && !captured)
         cd_store(&port->launched, port->launched + 1);

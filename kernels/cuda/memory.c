@@ -101,26 +101,26 @@ static bool holds(const struct range *range, CUdeviceptr start, size_t bytes)
     return start - range->start < range->bytes && bytes <= range->bytes - (start - range->start);
 }
 
-/* Asks the driver about one byte. `range` is left empty unless it is device memory. */
-static bool look_up(CUdeviceptr address, struct range *range)
+/* Asks the driver about one byte, and the allocation round it. */
+static enum cd_reach look_up(CUdeviceptr address, struct range *range)
 {
     CUpointer_attribute attributes[] = {
-        CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-        CU_POINTER_ATTRIBUTE_DEVICE_POINTER, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
-        CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+        CU_POINTER_ATTRIBUTE_MEMORY_TYPE,      CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+        CU_POINTER_ATTRIBUTE_IS_MANAGED,       CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
+        CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE};
     CUdeviceptr mapped = 0;
-    unsigned type = 0;
+    unsigned type = 0, managed = 0;
     int ordinal = -1;
-    void *values[] = {&type, &ordinal, &mapped, &range->start, &range->bytes};
+    void *values[] = {&type, &ordinal, &managed, &mapped, &range->start, &range->bytes};
 
-    if (cd_cu.cuPointerGetAttributes(5, attributes, values, address) != CUDA_SUCCESS)
-        return false;
-    if (type != CU_MEMORYTYPE_DEVICE)
-        range->bytes = 0;
-    return mapped == address || (type == CU_MEMORYTYPE_DEVICE && ordinal == range->device->handle);
+    if (cd_cu.cuPointerGetAttributes(6, attributes, values, address) != CUDA_SUCCESS)
+        return CD_REACH_NONE;
+    if (type == CU_MEMORYTYPE_DEVICE && ordinal == range->device->handle && !managed)
+        return CD_REACH_NEAR;
+    return mapped == address ? CD_REACH_FAR : CD_REACH_NONE;
 }
 
-bool cd_device_reaches(const struct cd_device *device, const void *start, size_t bytes)
+enum cd_reach cd_device_reach(const struct cd_device *device, const void *start, size_t bytes)
 {
     /* A server uses few allocations, so remembering them keeps CUDA out of the resident path. */
     static _Thread_local struct {
@@ -131,13 +131,14 @@ bool cd_device_reaches(const struct cd_device *device, const void *start, size_t
 
     for (int i = 0; i < KNOWN_RANGES; i++)
         if (known.ranges[i].device == device && holds(&known.ranges[i], cd_address(start), bytes))
-            return true;
+            return CD_REACH_NEAR;
     bool pushed = cd_device_enter(device);
-    bool reached =
-        look_up(cd_address(start), &first) &&
-        (holds(&first, cd_address(start), bytes) || look_up(cd_address(start) + bytes - 1, &last));
-    cd_device_leave(pushed);
-    if (reached && first.bytes)
+    enum cd_reach reach = look_up(cd_address(start), &first);
+    if (reach == CD_REACH_NEAR)
         known.ranges[known.next++ % KNOWN_RANGES] = first;
-    return reached;
+    if (reach != CD_REACH_NONE && !holds(&first, cd_address(start), bytes) &&
+        look_up(cd_address(start) + bytes - 1, &last) != reach)
+        reach = CD_REACH_NONE;
+    cd_device_leave(pushed);
+    return reach;
 }

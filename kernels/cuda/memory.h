@@ -3,6 +3,7 @@
 #ifndef CORDEE_KERNELS_CUDA_MEMORY_H
 #define CORDEE_KERNELS_CUDA_MEMORY_H
 
+#include "kernels/backend.h"
 #include "kernels/cuda/device.h"
 
 /* Rounds a size up to what the device allocates in. */
@@ -21,7 +22,7 @@ void cd_vmm_unmap(void *memory, size_t bytes);
 cordee_status cd_pin(void *memory, size_t bytes, void **on_device);
 
 /* Whether the device's kernels can use a range. It needs no current context. */
-bool cd_device_reaches(const struct cd_device *device, const void *start, size_t bytes);
+enum cd_reach cd_device_reach(const struct cd_device *device, const void *start, size_t bytes);
 
 static inline CUdeviceptr cd_address(const void *pointer)
 {

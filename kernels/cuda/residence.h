@@ -11,7 +11,6 @@ struct cd_residence {
     const uint64_t (*operands)[CD_OPERAND_BYTES / 8]; /* pinned, one beside each ring slot */
     uint64_t first;                                   /* the command to begin with */
     uint64_t launch;                                  /* from 1; goes into cd_port.parked */
-    uint64_t x;
 };
 
 #endif

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
- * The resident driver. Block 0 conducts: one warp polls the ring and relays commands through device
- * memory, and another posts their completions. The other blocks run them, one after the other.
+ * The resident driver. Block 0 conducts: one warp polls the ring and relays commands through
+ * device memory, and another posts their completions. The other blocks run them, one after the
+ * other.
  *
  * Each command, and the order to park that ends each launch, takes one turn of the relay. A turn is
  * over when its tally shows that every running block has been through it.
@@ -19,11 +20,20 @@ namespace cd
 constexpr uint64_t LINGER = CORDEE_MS(1);     /* with nothing to do, or at a closed gate */
 constexpr uint64_t RESIDENCE = CORDEE_MS(10); /* at the next gap between commands */
 
+/* See keep_quiet(). In nanoseconds. */
+constexpr uint64_t QUIET = 8000, REPLY = 450;
+
 constexpr uint64_t TALLY_FAILED = 1, TALLY_BLOCK = uint64_t(1) << 32;
 
 CD_INLINE uint64_t first_turn(const cd_residence &stay)
 {
     return (stay.first - 1) + (stay.launch - 1);
+}
+
+/* Marks a turn's words in the relay. Bit 0 is set if the turn before may still be running. */
+CD_INLINE uint32_t tag_of(uint64_t turn)
+{
+    return uint32_t(turn + 1) << 1;
 }
 
 /* Spins on other blocks of this grid, whose own waits are bounded. Gives the tally. */
@@ -32,7 +42,8 @@ CD_INLINE uint64_t await_turn(cd_lane *lane, uint64_t turn)
     uint32_t blocks = (gridDim.x - 1) * uint32_t(turn / CD_RELAY_SLOTS + 1);
     uint64_t tally;
 
-    while (high(tally = acquire_local(&lane->relay[turn % CD_RELAY_SLOTS].tally)) != blocks)
+    while (int32_t(high(tally = acquire_local(&lane->relay[turn % CD_RELAY_SLOTS].tally)) -
+                   blocks) < 0)
         continue;
     return tally;
 }
@@ -58,6 +69,7 @@ struct Conductor {
     struct {
         uint32_t *volatile word;
         volatile uint32_t value;
+        volatile bool far;
     } done[CD_RELAY_SLOTS];
 
     CD_INLINE void run(const cd_residence &stay)
@@ -90,54 +102,79 @@ struct Conductor {
         return true;
     }
 
-    CD_INLINE void relay(const cd_residence &stay, uint64_t number, uint64_t turn, uint32_t word)
+    /*
+     * Reads over the bus take turns, with each other and with a completion. So a lone command gets
+     * the bus to itself, until its caller can have answered. One that takes long does not.
+     */
+    CD_INLINE void keep_quiet(uint64_t turn)
+    {
+        uint64_t began = now();
+
+        while (posted != turn && now() - began < QUIET)
+            continue;
+        for (began = now(); now() - began < REPLY;)
+            continue;
+        __syncwarp();
+    }
+
+    CD_INLINE static void relay(const cd_residence &stay, uint64_t number, uint64_t turn,
+                                uint32_t word, bool behind, bool fenced)
     {
         auto &slot = stay.lane->relay[turn % CD_RELAY_SLOTS];
-        uint32_t operand_words = (CD_FIELD(word, operand_bytes) + 7u) / 8;
+        uint64_t entry = join(tag_of(turn) | behind, word);
 
-        for (uint32_t i = lane_id(); i < operand_words; i += WARP)
+        if (CD_LIKELY(!fenced))
+            return poke(&slot.words[lane_id()], entry);
+        for (uint32_t i = lane_id(), bytes = CD_FIELD(word, operand_bytes); i * 8 < bytes;
+             i += WARP)
             slot.operands[i] = peek(&stay.operands[number % CORDEE_MAX_QUEUED][i]);
-        /* Passes on the acquire of the ring: the caller's inputs, and the operands just copied. */
         __syncwarp();
-        if (stay.x & 2)
-            poke(&slot.words[lane_id()], join(uint32_t(turn + 1), word));
-        else
-            release_local(&slot.words[lane_id()], join(uint32_t(turn + 1), word));
+        /* Passes on the operands just copied, and the acquire of the ring and of the gate. */
+        release_local(&slot.words[lane_id()], entry);
     }
 
     CD_INLINE void poll(const cd_residence &stay)
     {
+        /* One word holds both of the things that call for a fence. */
+        static_assert(offsetof(cd_command, flags) % 4 == 0 &&
+                          offsetof(cd_command, operand_bytes) == offsetof(cd_command, flags) + 2,
+                      "");
+        const uint32_t needs_fence =
+            lane_id() == offsetof(cd_command, flags) / 4 ? 0xffff0000 | CD_FAR : 0;
         uint64_t number = stay.first, turn = first_turn(stay), began = now(), busy = began;
 
         for (;;) {
-            uint64_t time = __shfl_sync(ALL_LANES, now(), 0);
-            uint64_t running = turn - __shfl_sync(ALL_LANES, uint64_t(posted), 0);
-
-            busy = running ? time : busy;
-            if (number != stay.first && time - began > RESIDENCE)
-                break;
-            if (running == CD_RELAY_SLOTS)
-                continue;
             uint64_t entry = acquire(&stay.port->ring[number % CORDEE_MAX_QUEUED][lane_id()]);
-            uint32_t word = uint32_t(entry);
+            uint32_t word = uint32_t(entry), running = uint32_t(turn - posted);
+            bool ready =
+                __all_sync(ALL_LANES, high(entry) == uint32_t(number) && running < CD_RELAY_SLOTS);
+            bool behind = __any_sync(ALL_LANES, running);
+            /*
+             * A fence costs as much as a small call. Buffers that were complete at the submit, and
+             * that lie in this GPU's memory, need none on either side: see docs/protocol.md.
+             */
+            bool fenced = __any_sync(ALL_LANES, word & needs_fence);
 
-            if (!__all_sync(ALL_LANES, high(entry) == uint32_t(number)) ||
-                !admit(stay.lane->wiring, word)) {
-                if (__any_sync(ALL_LANES, time - busy > LINGER))
-                    break;
-                continue;
+            if (ready && (!fenced || admit(stay.lane->wiring, word))) {
+                relay(stay, number++, turn, word, behind, fenced);
+                done[turn % CD_RELAY_SLOTS].far = CD_FIELD(word, flags) & CD_FAR;
+                done[turn % CD_RELAY_SLOTS].word = CD_FIELD(word, done);
+                done[turn % CD_RELAY_SLOTS].value = CD_FIELD(word, done_value);
+                __threadfence_block();
+                relayed = ++turn;
+                behind = true;
+                if (!(CD_FIELD(word, flags) & CD_QUEUED))
+                    keep_quiet(turn);
             }
-            relay(stay, number++, turn, word);
-            done[turn % CD_RELAY_SLOTS].word = CD_FIELD(word, done);
-            done[turn % CD_RELAY_SLOTS].value = CD_FIELD(word, done_value);
-            __syncwarp();
-            __threadfence_block();
-            relayed = ++turn;
-            busy = time;
+            uint64_t time = now();
+            busy = behind ? time : busy;
+            if (__any_sync(ALL_LANES, time - busy > LINGER ||
+                                          (number != stay.first && time - began > RESIDENCE)))
+                break;
         }
         while (__any_sync(ALL_LANES, posted != turn))
             continue;
-        relay(stay, 0, turn, 0);
+        relay(stay, 0, turn, 0, false, false);
         parking = true;
     }
 
@@ -153,16 +190,17 @@ struct Conductor {
             }
             __threadfence_block();
             uint32_t slot = turn % CD_RELAY_SLOTS;
-            bool failed = await_turn(stay.lane, turn) & TALLY_FAILED;
+            bool far = done[slot].far, failed = await_turn(stay.lane, turn) & TALLY_FAILED;
 
             if (failed)
                 add(&stay.lane->relay[slot].tally, -TALLY_FAILED);
-            /* Orders the outputs and the latch before the news that the call has ended. */
-            if (!(stay.x & 1))
+            /* Each fence orders the outputs and the latch before news that the call has ended. */
+            if (failed || far) {
                 fence();
-            if (done[slot].word) {
-                poke(done[slot].word, done[slot].value);
-                fence();
+                if (done[slot].word) {
+                    poke(done[slot].word, done[slot].value);
+                    fence();
+                }
             }
             poke(failed ? &stay.port->failed : &stay.port->succeeded, number);
             posted = turn + 1;
@@ -185,8 +223,6 @@ struct Runner {
 
             if (threadIdx.x < WARP)
                 fetch(stay.lane, turn, index);
-            else if (threadIdx.x == WARP && turn)
-                await_turn(stay.lane, turn - 1);
             __syncthreads();
             bool parks = command.signature.op == CORDEE_OP_NONE;
             bool ok = index >= command.signature.blocks ||
@@ -214,13 +250,18 @@ struct Runner {
         uint64_t entry;
 
         do
-            entry = acquire_local(&slot.words[lane_id()]);
-        while (!__all_sync(ALL_LANES, high(entry) == uint32_t(turn + 1)));
-        reinterpret_cast<uint32_t *>(&command)[lane_id()] = uint32_t(entry);
-        __syncwarp();
-        for (uint32_t i = lane_id();
-             i * 8 < command.operand_bytes && index < command.signature.blocks; i += WARP)
+            entry = acquire(&slot.words[lane_id()]);
+        while (!__all_sync(ALL_LANES, (high(entry) & ~1u) == tag_of(turn)));
+        uint32_t word = uint32_t(entry), bytes = CD_FIELD(word, operand_bytes);
+
+        reinterpret_cast<uint32_t *>(&command)[lane_id()] = word;
+        if (index >= field<uint8_t, offsetof(cd_signature, blocks)>(word))
+            return;
+#pragma unroll 1
+        for (uint32_t i = lane_id(); i * 8 < bytes; i += WARP)
             operands[i] = slot.operands[i];
+        if (high(entry) & 1)
+            await_turn(lane, turn - 1);
     }
 };
 

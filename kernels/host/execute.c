@@ -41,7 +41,7 @@ static void zero_outputs(const struct cd_command *command, const union cd_operan
         if (!operands->transfers[i].sending)
             zero(operands->transfers[i].buffer, operands->transfers[i].bytes);
     for (uint32_t row = 0; cd_is_exchange(op) && row < command->signature.count; row++)
-        cd_write_row(op, &operands->exchange.tokens, row, cd_no_offer(CD_OFFER_PADDING));
+        cd_zero_row(op, &operands->exchange.tokens, row);
 }
 
 static void fail(struct cd_host_call *call)

@@ -8,14 +8,10 @@ static_assert(CORDEE_MAX_ROWS * sizeof(struct cd_offer) <= CD_HOST_CHUNK, "one r
 
 static struct cd_offer markov_offer(const struct cd_exchange *x, uint32_t row)
 {
-    const cordee_partials *p = &x->partials;
-    uint32_t flags;
-    struct cd_choice choice =
-        cd_is_cached(x, row, &flags)
-            ? cd_choose_among(p->cached_values, p->cached_ids, p->cached, row, 0, 1)
-            : cd_choose_among(p->uncached_values, p->uncached_ids, p->uncached, row, 0, 1);
+    struct cd_choice choice = {0};
+    bool cached = cd_is_cached(x, cd_prev(x, row), &choice);
 
-    choice.flags |= flags;
+    choice = cd_choose_among(choice, cd_partials_of(&x->partials, row, cached), 0, 1);
     return cd_chosen_offer(choice, &x->tokens);
 }
 
@@ -83,7 +79,7 @@ bool cd_host_exchange(struct cd_host_call *call)
             }
             all = cd_merge(all, offer);
         }
-        cd_write_row(op, &x->tokens, row, all);
+        cd_write_row(cd_cells_of(op, &x->tokens, row), &x->tokens, all);
     }
     return true;
 }

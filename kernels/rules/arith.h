@@ -88,6 +88,16 @@ CD_RULE float cd_fsqrt(float a)
 #endif
 }
 
+CD_RULE float cd_freciprocal(float a)
+{
+#ifdef __CUDA_ARCH__
+    asm("rcp.rn.f32 %0, %0;" : "+f"(a));
+    return a;
+#else
+    return 1.0f / a;
+#endif
+}
+
 CD_RULE float cd_from_f16(uint16_t half)
 {
 #ifdef __CUDA_ARCH__

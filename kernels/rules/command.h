@@ -14,7 +14,8 @@ enum cd_command_flags {
     CD_DOOMED = 1,   /* the group is faulted already: only zero the outputs */
     CD_TRIAL = 2,    /* the self-test, which runs while an old fault may still be latched */
     CD_LAUNCHED = 4, /* counted in cd_port.launched */
-    CD_EARLY = 8,    /* its successor may be launched before its predecessor has ended */
+    CD_FAR = 8,      /* it deals with memory outside this GPU, or with a kernel that is running */
+    CD_QUEUED = 16,  /* it was submitted behind another, so more are likely to follow */
 };
 
 /* How a channel's executor treats calls. */
@@ -46,7 +47,8 @@ struct cd_command {
     uint16_t id; /* tells this call's blocks from another's */
     uint8_t algorithm;
     uint8_t parts; /* blocks per row */
-    uint16_t threads;
+    uint8_t warps;
+    uint8_t routine;
     uint32_t slice;   /* bytes of scratch per block and peer */
     uint64_t piece;   /* bytes of a message per block */
     uint64_t longest; /* bytes in the longest share of any rank; 0 if only pairs know */

@@ -52,7 +52,7 @@ CD_RULE uint64_t cd_add_residual(unsigned type, uint64_t sum, uint64_t residual,
 /* A rounded root and quotient, where rsqrt would differ between processors. */
 CD_RULE float cd_norm_scale(const cordee_norm *norm, float squares)
 {
-    return cd_fdiv(1.0f, cd_fsqrt(cd_fadd(cd_fdiv(squares, (float)norm->width), norm->epsilon)));
+    return cd_freciprocal(cd_fsqrt(cd_fadd(cd_fdiv(squares, (float)norm->width), norm->epsilon)));
 }
 
 CD_RULE uint64_t cd_scale_word(unsigned type, uint64_t r, uint64_t weight, float scale, float bias)

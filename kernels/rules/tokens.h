@@ -133,6 +133,7 @@ enum {
     CD_OFFER_INVALID = 1, /* the row held a NaN or a bad `prev` */
     CD_OFFER_BAD_ID = 2,
     CD_OFFER_PADDING = 4, /* the row is not live */
+    CD_OFFER_UNSENT = 8,  /* within a kernel: another warp has this row's offer */
 };
 
 struct cd_offer {
@@ -183,9 +184,10 @@ CD_RULE struct cd_offer cd_scan(struct cd_offer offer, uint32_t bits, uint32_t i
 /* Gives an offer the global form of a local id, or marks it bad. */
 CD_RULE struct cd_offer cd_with_id(struct cd_offer offer, const cordee_tokens *t, int64_t local)
 {
-    bool good = local >= -t->offset && local < t->vocab - t->offset;
+    uint64_t global = (uint64_t)local + (uint64_t)t->offset;
+    bool good = global < (uint64_t)t->vocab;
 
-    offer.id = good ? (uint32_t)(local + t->offset) : 0;
+    offer.id = good ? (uint32_t)global : 0;
     offer.flags |= good ? 0 : CD_OFFER_BAD_ID;
     return offer;
 }
@@ -229,34 +231,51 @@ CD_RULE struct cd_choice cd_choose(struct cd_choice a, struct cd_choice b)
     return winner;
 }
 
-/* Chooses among partials first, first + step, ... of a row of `count`. */
-CD_RULE struct cd_choice cd_choose_among(const float *values, const int64_t *ids, uint32_t count,
-                                         uint32_t row, uint32_t first, uint32_t step)
+/* One row's cached or uncached partial maxima. */
+struct cd_partial_row {
+    const uint32_t *values;
+    const int64_t *ids;
+    uint32_t count;
+};
+
+CD_RULE struct cd_partial_row cd_partials_of(const cordee_partials *p, uint32_t row, bool cached)
 {
-    struct cd_choice best = {0, 0, 0};
+    uint32_t count = cached ? p->cached : p->uncached;
+    struct cd_partial_row partials = {
+        (const uint32_t *)(cached ? p->cached_values : p->uncached_values) + (size_t)row * count,
+        (cached ? p->cached_ids : p->uncached_ids) + (size_t)row * count, count};
 
-#ifdef __CUDA_ARCH__
-#pragma unroll 4
-#endif
-    for (uint64_t i = first; i < count; i += step) {
-        size_t at = (size_t)row * count + i;
-        uint32_t bits = ((const uint32_t *)values)[at];
-        struct cd_choice next = {ids[at], cd_is_nan(bits) ? 0 : cd_key(bits),
-                                 cd_is_nan(bits) ? (uint32_t)CD_OFFER_INVALID : 0};
+    return partials;
+}
 
-        best = cd_choose(best, next);
-    }
+CD_RULE struct cd_choice cd_choice_of(uint32_t bits, int64_t id)
+{
+    struct cd_choice choice = {id, cd_is_nan(bits) ? 0 : cd_key(bits),
+                               cd_is_nan(bits) ? (uint32_t)CD_OFFER_INVALID : 0};
+
+    return choice;
+}
+
+/* Adds partials first, first + step, ... to a choice. */
+CD_RULE struct cd_choice cd_choose_among(struct cd_choice best, struct cd_partial_row partials,
+                                         uint32_t first, uint32_t step)
+{
+    for (uint64_t i = first; i < partials.count; i += step)
+        best = cd_choose(best, cd_choice_of(partials.values[i], partials.ids[i]));
     return best;
 }
 
-/* Whether a row's previous token is cached. One that is out of range counts as 0, and sets a flag.
- */
-CD_RULE bool cd_is_cached(const struct cd_exchange *x, uint32_t row, uint32_t *flags)
+CD_RULE int64_t cd_prev(const struct cd_exchange *x, uint32_t row)
 {
-    int64_t prev = x->partials.prev[row * x->partials.prev_stride];
-    bool good = prev >= 0 && prev < x->tokens.vocab;
+    return x->partials.prev[(uint64_t)row * (uint32_t)x->partials.prev_stride];
+}
 
-    *flags = good ? 0 : CD_OFFER_INVALID;
+/* A previous token that is out of range counts as 0, and marks the choice. */
+CD_RULE bool cd_is_cached(const struct cd_exchange *x, int64_t prev, struct cd_choice *choice)
+{
+    bool good = (uint64_t)prev < (uint64_t)x->tokens.vocab;
+
+    choice->flags |= good ? 0 : CD_OFFER_INVALID;
     return x->partials.slot_of_token[good ? prev : 0] >= 0;
 }
 
@@ -267,20 +286,49 @@ CD_RULE struct cd_offer cd_chosen_offer(struct cd_choice choice, const cordee_to
     return choice.key ? cd_with_id(offer, t, choice.id) : cd_no_offer(choice.flags);
 }
 
-/* Writes a row's result. A padding offer writes zeros, which is also what a failure leaves. */
-CD_RULE void cd_write_row(unsigned op, const cordee_tokens *t, uint32_t row, struct cd_offer all)
+/* Where a row's result goes. The last two may be NULL. */
+struct cd_cells {
+    int64_t *id;
+    float *margin;
+    uint8_t *invalid;
+};
+
+/* Strides and columns have been checked to fit 31 bits. */
+CD_RULE uint64_t cd_cell(uint32_t row, int64_t row_stride, int64_t column, int64_t column_stride)
+{
+    return (uint64_t)row * (uint32_t)row_stride +
+           (uint64_t)(uint32_t)column * (uint32_t)column_stride;
+}
+
+CD_RULE struct cd_cells cd_cells_of(unsigned op, const cordee_tokens *t, uint32_t row)
+{
+    struct cd_cells cells = {
+        t->out + cd_cell(row, t->out_row_stride, t->column, t->out_column_stride),
+        cd_has_margin(op, t)
+            ? t->margin + cd_cell(row, t->margin_row_stride, t->column, t->margin_column_stride)
+            : NULL,
+        t->invalid ? t->invalid + row : NULL};
+
+    return cells;
+}
+
+/* A padding offer writes zeros, which is also what a failure leaves. */
+CD_RULE void cd_write_row(struct cd_cells cells, const cordee_tokens *t, struct cd_offer all)
 {
     bool live = !(all.flags & CD_OFFER_PADDING), found = live && all.best != CD_KEY_NONE;
 
-    t->out[row * t->out_row_stride + t->column * t->out_column_stride] =
-        found && all.id < t->vocab ? all.id : 0;
-    if (cd_has_margin(op, t))
-        t->margin[row * t->margin_row_stride + t->column * t->margin_column_stride] =
-            found && all.best != all.second
-                ? cd_fsub(cd_key_value(all.best), cd_key_value(all.second))
-                : 0.0f;
-    if (t->invalid)
-        t->invalid[row] = live && (!found || all.flags & CD_OFFER_INVALID);
+    *cells.id = found && all.id < (uint32_t)t->vocab ? all.id : 0;
+    if (cells.margin)
+        *cells.margin = found && all.best != all.second
+                            ? cd_fsub(cd_key_value(all.best), cd_key_value(all.second))
+                            : 0.0f;
+    if (cells.invalid)
+        *cells.invalid = live && (!found || all.flags & CD_OFFER_INVALID);
+}
+
+CD_RULE void cd_zero_row(unsigned op, const cordee_tokens *t, uint32_t row)
+{
+    cd_write_row(cd_cells_of(op, t, row), t, cd_no_offer(CD_OFFER_PADDING));
 }
 
 /* The fault, if any, in a peer's offer for a row to which this rank made `own`. */

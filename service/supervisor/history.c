@@ -74,7 +74,7 @@ static void gather(struct table *table)
             table->places[table->count++] = table->places[i];
 }
 
-static uint64_t agreeing(const struct cd_row *row, uint64_t present,
+static uint64_t agreeing(const struct cd_history_row *row, uint64_t present,
                          const struct cd_signature *signature)
 {
     uint64_t ranks = 0;
@@ -85,11 +85,11 @@ static uint64_t agreeing(const struct cd_row *row, uint64_t present,
     return ranks;
 }
 
-static void fill_row(const struct table *table, int index, struct cd_row *row)
+static void fill_row(const struct table *table, int index, struct cd_history_row *row)
 {
     uint64_t present = 0, majority = 0;
 
-    *row = (struct cd_row){.place = table->places[index]};
+    *row = (struct cd_history_row){.place = table->places[index]};
     for (int rank = 0; rank < table->ranks; rank++) {
         const struct cd_log *log = &cd_port(&table->snapshot->region, rank, table->channel)->log;
 
@@ -122,7 +122,7 @@ static int find_divergence(const struct table *table, const cordee_fault *fault)
 
     for (int i = 0; i < table->count; i++) {
         uint64_t kinds = 0;
-        struct cd_row row;
+        struct cd_history_row row;
 
         if (table->places[i].after || table->places[i].sequence < from)
             continue;
@@ -139,7 +139,7 @@ static int find_divergence(const struct table *table, const cordee_fault *fault)
 }
 
 int cd_history(const struct cd_snapshot *snapshot, const struct cd_diagnosis *diagnosis,
-               int channel, struct cd_row *rows, int most)
+               int channel, struct cd_history_row *rows, int most)
 {
     struct table table = {
         .snapshot = snapshot, .channel = channel, .ranks = snapshot->region.world_size};

@@ -32,7 +32,7 @@ extern const struct cd_names cd_cells;
 
 enum cd_cell cd_cell_of(const struct cd_record *record);
 
-struct cd_row {
+struct cd_history_row {
     struct cd_place place;
     const struct cd_record *records[CORDEE_MAX_RANKS]; /* NULL where a rank has none */
     enum cd_cell cells[CORDEE_MAX_RANKS];
@@ -43,6 +43,6 @@ struct cd_row {
 
 /* At most `most` rows, oldest first: the last ones, or those round the divergence. */
 int cd_history(const struct cd_snapshot *snapshot, const struct cd_diagnosis *diagnosis,
-               int channel, struct cd_row *rows, int most);
+               int channel, struct cd_history_row *rows, int most);
 
 #endif

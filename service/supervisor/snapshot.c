@@ -17,27 +17,6 @@
 
 #define TRIES 4
 
-cordee_status cd_snapshot_open(const struct cd_entry *entry, int *fd)
-{
-    char name[CORDEE_MAX_NAME + 32];
-    struct stat file;
-
-    snprintf(name, sizeof(name), "/cordee.%u.%s%s", (unsigned)entry->uid, entry->name,
-             entry->previous ? "~" : "");
-    /* O_NONBLOCK, because anyone can leave a FIFO under such a name. */
-    int opened = shm_open(name, O_RDONLY | O_NONBLOCK, 0);
-    if (opened < 0 && errno == ENOENT)
-        return cd_fail(CORDEE_AGAIN, "there is no group named %s", entry->name);
-    if (opened < 0)
-        return cd_fail_errno("cannot open " CD_SHM_DIR "%s", name);
-    if (fstat(opened, &file) < 0 || file.st_uid != entry->uid) {
-        close(opened);
-        return cd_invalid(CD_SHM_DIR "%s belongs to another user", name);
-    }
-    *fd = opened;
-    return CORDEE_OK;
-}
-
 static cordee_status read_at(int fd, void *to, size_t bytes, off_t offset)
 {
     ssize_t got = pread(fd, to, bytes, offset);
@@ -161,7 +140,7 @@ cordee_status cd_snapshot_of(const struct cd_entry *entry, struct cd_snapshot *s
 {
     int fd = -1;
 
-    CD_TRY(cd_snapshot_open(entry, &fd));
+    CD_TRY(cd_directory_open_file(entry, false, &fd));
     cordee_status status = cd_snapshot_take(fd, CD_DEPTH_PORTS, snapshot);
     close(fd);
     /* The file's name is the one that is unique. */

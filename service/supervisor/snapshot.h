@@ -38,9 +38,6 @@ enum cd_depth {
     CD_DEPTH_PORTS,
 };
 
-/* Opens a region's file to read it. CORDEE_AGAIN if there is none. */
-cordee_status cd_snapshot_open(const struct cd_entry *entry, int *fd);
-
 cordee_status cd_snapshot_take(int fd, enum cd_depth depth, struct cd_snapshot *snapshot);
 
 /* Both of the above, in full depth. */

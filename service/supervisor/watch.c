@@ -19,7 +19,7 @@ static void adopt_region(struct cd_supervisor *supervisor, enum cd_depth depth)
     struct cd_snapshot found = {0};
     int fd = -1;
 
-    if (cd_snapshot_open(&entry, &fd) == CORDEE_OK &&
+    if (cd_directory_open_file(&entry, false, &fd) == CORDEE_OK &&
         cd_snapshot_take(fd, depth, &found) == CORDEE_OK &&
         found.region.header->created > supervisor->founded &&
         (found.seen.living || found.region.header->transport)) {

@@ -30,8 +30,9 @@ static void stall_in_mid_step(struct cast *cast, enum mode driver)
     ck_assert_int_le(cast->parts[1].right, 40);
 
     cast->script.stalled = 0;
+    cast_reset(cast);
     play(cast, RANK(1), act_prepare, 0);
-    cast_recover(cast);
+    cast_step(cast);
 }
 
 TEST_IN(BOTH_BACKENDS, a_stall_costs_a_step_one_timeout)
@@ -156,8 +157,9 @@ TEST_IN(BOTH_BACKENDS, queued_calls_leave_a_slow_reader_its_data)
         cue(cast, RANK(1), act_finish, 0);
         cordee_status status = answer_of(cast, 1);
         ck_assert(status == CORDEE_OK || status == CORDEE_FAULT_TIMEOUT);
+        cast_reset(cast);
         cast_stage(cast, driver, 2, 1000);
-        cast_recover(cast);
+        cast_step(cast);
     }
     cast_close(cast);
 }

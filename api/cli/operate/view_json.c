@@ -71,7 +71,7 @@ static void put_rank(struct json *json, const struct cli_group *group, int rank)
     json_end(json);
 }
 
-static void put_row(struct json *json, const struct cd_row *row, int channel, int ranks)
+static void put_row(struct json *json, const struct cd_history_row *row, int channel, int ranks)
 {
     json_object(json, NULL);
     json_int(json, "channel", channel);
@@ -117,7 +117,7 @@ static void put_details(struct json *json, const struct cli_group *group, int ca
     const struct cd_region *region = &group->snapshot.region;
     const struct cd_sighting *seen = &group->snapshot.seen;
     const struct cd_header *header = region->header;
-    struct cd_row rows[CD_RECORDS];
+    struct cd_history_row rows[CD_RECORDS];
 
     json_string(json, "time", cli_time(seen->taken_wall).text);
     json_string(json, "created", cli_time(header->created_wall).text);

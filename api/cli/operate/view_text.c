@@ -127,7 +127,7 @@ static void print_time(uint64_t duration)
         printf(" %10s", cd_duration(duration).text);
 }
 
-static void print_cell(const struct cd_row *row, int rank)
+static void print_cell(const struct cd_history_row *row, int rank)
 {
     const struct cd_record *record = row->records[rank];
 
@@ -140,7 +140,7 @@ static void print_cell(const struct cd_row *row, int rank)
                row->cells[rank] == CD_CELL_UNKNOWN ? "-" : cd_name(&cd_cells, row->cells[rank]));
 }
 
-static void print_row(const struct cd_row *row, int first, int end)
+static void print_row(const struct cd_history_row *row, int first, int end)
 {
     char place[40], call[256];
 
@@ -161,7 +161,7 @@ static void print_row(const struct cd_row *row, int first, int end)
 
 static void print_calls(const struct cli_group *group, int channel, int most)
 {
-    struct cd_row rows[CD_RECORDS];
+    struct cd_history_row rows[CD_RECORDS];
     int count = cd_history(&group->snapshot, &group->diagnosis, channel, rows, most);
     int ranks = group->snapshot.region.world_size;
 

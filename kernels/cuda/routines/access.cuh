@@ -6,6 +6,7 @@
 #include "lane.h"
 
 #define CD_INLINE __device__ __forceinline__
+#define CD_LIKELY(condition) __builtin_expect(!!(condition), 1)
 /* For cold code at a call's end. A function call inside a loop makes the loop spill registers. */
 #define CD_OUTLINE inline __device__ __noinline__
 
@@ -45,9 +46,43 @@ CD_INLINE void fence()
     asm volatile("fence.acq_rel.sys;" ::: "memory");
 }
 
-CD_INLINE uint64_t add(uint64_t *word, uint64_t amount)
+CD_INLINE void add(uint64_t *word, uint64_t amount)
 {
-    return atomicAdd(reinterpret_cast<unsigned long long *>(word), amount);
+    asm volatile("red.relaxed.gpu.global.add.u64 [%0], %1;" ::"l"(word), "l"(amount) : "memory");
+}
+
+/* For one lane of a warp: predicated, because a branch would cost more than the instruction. */
+CD_INLINE uint64_t fetch_add_if(bool wanted, uint64_t *word, uint64_t amount)
+{
+    uint64_t before = 0;
+
+    asm volatile(
+        "{ .reg .pred p; setp.ne.u32 p, %3, 0; @p atom.relaxed.gpu.global.add.u64 %0, [%1], %2; }"
+        : "+l"(before)
+        : "l"(word), "l"(amount), "r"(uint32_t(wanted))
+        : "memory");
+    return before;
+}
+
+/* `first ? a : b`, where the compiler would otherwise branch on a lane's number. */
+CD_INLINE uint64_t select(bool first, uint64_t a, uint64_t b)
+{
+    asm("{ .reg .pred p; setp.ne.u32 p, %2, 0; selp.b64 %0, %0, %1, p; }"
+        : "+l"(a)
+        : "l"(b), "r"(uint32_t(first)));
+    return a;
+}
+
+/* Has a value worked out here, where there is time, rather than where it is used. */
+template <class T>
+CD_INLINE void keep(T *&pointer)
+{
+    asm volatile("" : "+l"(pointer));
+}
+
+CD_INLINE void keep(uint32_t &value)
+{
+    asm volatile("" : "+r"(value));
 }
 
 CD_INLINE uint64_t now()

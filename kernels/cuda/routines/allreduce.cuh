@@ -17,13 +17,14 @@ struct Stretch {
     uint32_t bytes;
 
     /* At most `limit` bytes, from `done` bytes into a block's piece. */
-    CD_INLINE Stretch(const cd_command &command, uint32_t block, uint64_t done, uint32_t limit)
+    CD_INLINE static Stretch of(const cd_command &command, uint32_t block, uint64_t done,
+                                uint32_t limit)
     {
         uint64_t start = block * command.piece + done;
 
-        in = static_cast<const char *>(command.in) + start;
-        out = static_cast<char *>(command.out) + (start >> is_cast(command.signature));
-        bytes = uint32_t(cd_window(command.bytes, start, cd_window(command.piece, done, limit)));
+        return {static_cast<const char *>(command.in) + start,
+                static_cast<char *>(command.out) + (start >> is_cast(command.signature)),
+                uint32_t(cd_window(command.bytes, start, cd_window(command.piece, done, limit)))};
     }
 
     /* The part that each rank reduces in two shots. */
@@ -36,10 +37,16 @@ struct Stretch {
 template <int N, class Wire>
 CD_INLINE void put_to_peers(const Wire &wire, uint32_t shot, uint32_t at, typename Wire::Data data)
 {
+    /* With one peer there is nothing to choose. */
+    if constexpr (N == 2) {
+        if (CD_LIKELY(wire.call.ranks == 2))
+            wire.put(wire.call.rank ^ 1, shot, at, data);
+    } else {
 #pragma unroll
-    for (int peer = 0; peer < N; peer++)
-        if (wire.call.peers() >> peer & 1)
-            wire.put(peer, shot, at, data);
+        for (int peer = 0; peer < N; peer++)
+            if (wire.call.peers() >> peer & 1)
+                wire.put(peer, shot, at, data);
+    }
 }
 
 /* One shot in packets: the latency path. `first` is this worker's first unit, loaded ahead. */
@@ -47,22 +54,24 @@ template <class Fold>
 CD_INLINE void one_shot_packets(Call &call, Stretch stretch, Unit<1> first)
 {
     const cd_signature &how = call.command.signature;
-    uint32_t start = first_byte(8), step = workers() * 8;
+    uint32_t at = threadIdx.x * 8, step = workers() * 8;
+    Unit<1> own = first, units[Fold::RANKS];
     PacketWire wire(call);
 
+    if (at >= stretch.bytes)
+        return;
+    put_to_peers<Fold::RANKS>(wire, 0, at, own);
 #pragma unroll 1
-    for (uint32_t at = start; at < stretch.bytes; at += step)
-        put_to_peers<Fold::RANKS>(
-            wire, 0, at, at == start ? first : load<1, Fold::WHOLE>(stretch.in, at, stretch.bytes));
+    for (uint32_t more = at + step; more < stretch.bytes; more += step)
+        put_to_peers<Fold::RANKS>(wire, 0, more,
+                                  load<1, Fold::WHOLE>(stretch.in, more, stretch.bytes));
 #pragma unroll 1
-    for (uint32_t at = start; at < stretch.bytes; at += step) {
-        Unit<1> own = at == start ? first : load<1, Fold::WHOLE>(stretch.in, at, stretch.bytes);
-        Unit<1> units[Fold::RANKS];
-
-        if (!wire.get(call.peers(), 0, at, units))
-            return;
+    while (wire.get(call.peers(), 0, at, units)) {
         store_result<Fold>(how, stretch.out, at, stretch.bytes,
                            fold<Fold>(how, units, own, call.rank, call.ranks));
+        if (CD_LIKELY((at += step) >= stretch.bytes))
+            return;
+        own = load<1, Fold::WHOLE>(stretch.in, at, stretch.bytes);
     }
 }
 
@@ -252,7 +261,7 @@ CD_INLINE void allreduce_bulk(Call &call, bool in_place)
     BulkWire wire(call);
 
     do {
-        Stretch stretch(command, call.block.index, done, limit);
+        Stretch stretch = Stretch::of(command, call.index, done, limit);
 
         if (in_place) {
             two_shot_in_place<Fold>(wire, stretch);
@@ -266,22 +275,45 @@ CD_INLINE void allreduce_bulk(Call &call, bool in_place)
     } while (call.ok && done < command.piece);
 }
 
-template <class Fold>
-CD_INLINE void allreduce_packets(Call &call, Unit<1> first)
-{
-    Stretch stretch(call.command, call.block.index, 0, UINT32_MAX);
+/* A block's piece in packets, and a worker's first unit of it. */
+struct Opening {
+    Stretch stretch;
+    Unit<1> first;
 
-    if (call.command.algorithm == CD_PACKETS)
-        one_shot_packets<Fold>(call, stretch, first);
-    else if constexpr (Fold::RANKS > 2)
-        two_shot<Fold>(PacketWire(call), stretch);
+    template <bool WHOLE, class Start>
+    CD_INLINE static Opening of(const cd_command &command, uint32_t block, Start wait)
+    {
+        /* All that travels in packets is small enough for 32 bits. */
+        uint32_t piece = uint32_t(command.piece), total = uint32_t(command.bytes);
+        uint32_t start = min(block * piece, total), at = threadIdx.x * 8;
+        Stretch stretch = {static_cast<const char *>(command.in) + start,
+                           static_cast<char *>(command.out) + (start >> is_cast(command.signature)),
+                           min(total - start, piece)};
+
+        keep(stretch.in);
+        keep(stretch.out);
+        keep(stretch.bytes);
+        wait();
+        return {stretch,
+                at < stretch.bytes ? load<1, WHOLE>(stretch.in, at, stretch.bytes) : Unit<1>{}};
+    }
+};
+
+/* The workers. */
+template <class Fold>
+CD_INLINE void allreduce_packets(Call &call, Opening opening)
+{
+    if constexpr (Fold::RANKS > 2)
+        if (call.command.algorithm == CD_PACKETS_TWICE)
+            return two_shot<Fold>(PacketWire(call), opening.stretch);
+    one_shot_packets<Fold>(call, opening.stretch, opening.first);
 }
 
 /* Calls body() with the narrowest Sum that holds the group. */
 template <class Body>
 CD_INLINE void with_sum(uint32_t ranks, Body body)
 {
-    if (ranks <= 2)
+    if (CD_LIKELY(ranks <= 2))
         body(Sum<2>());
     else if (ranks <= 4)
         body(Sum<4>());
@@ -289,27 +321,20 @@ CD_INLINE void with_sum(uint32_t ranks, Body body)
         body(Sum<8>());
 }
 
-template <bool WHOLE>
-CD_INLINE Unit<1> first_unit(const cd_command &command, uint32_t block)
-{
-    Stretch stretch(command, block, 0, UINT32_MAX);
-    uint32_t at = first_byte(8);
-
-    return at < stretch.bytes ? load<1, WHOLE>(stretch.in, at, stretch.bytes) : Unit<1>{};
-}
-
 /* A tidy sum in packets. A barrier is one of no bytes. */
-struct SmallSum {
-    using Ahead = Unit<1>;
+struct SmallSum : Collective {
+    using Ahead = Opening;
 
-    CD_INLINE static Ahead ahead(const cd_command &command, const cd_operands &, uint32_t block)
+    template <class Start>
+    CD_INLINE static Ahead ahead(const cd_command &command, const cd_operands &, uint32_t block,
+                                 Start start)
     {
-        return first_unit<true>(command, block);
+        return Opening::of<true>(command, block, start);
     }
 
-    CD_INLINE static void run(Call &call, const cd_operands &, Ahead first)
+    CD_INLINE static void run(Call &call, const cd_operands &, Ahead opening)
     {
-        with_sum(call.ranks, [&](auto sum) { allreduce_packets<decltype(sum)>(call, first); });
+        with_sum(call.ranks, [&](auto sum) { allreduce_packets<decltype(sum)>(call, opening); });
     }
 };
 
@@ -324,7 +349,9 @@ struct InBulk {
 struct InPackets {
     CD_INLINE static void run(Call &call, const cd_operands &, bool)
     {
-        allreduce_packets<AnyReduction>(call, first_unit<false>(call.command, call.block.index));
+        if (!is_clerk())
+            allreduce_packets<AnyReduction>(call,
+                                            Opening::of<false>(call.command, call.index, AtOnce()));
     }
 };
 

@@ -44,14 +44,15 @@ struct Move {
 };
 
 /* Lives in shared memory. */
-struct Block {
+struct alignas(16) Block {
     cd_wiring wiring;
     cd_cursor cursor; /* as it was before the call under way */
     cd_lane *lane;
-    uint64_t claimed;
+    uint64_t entry; /* what it added to the claim word */
     uint32_t index;
     uint32_t count;
-    bool overlaps; /* another call holds the channel */
+    uint32_t entered; /* blocks of its call that came before it */
+    bool overlaps;    /* another call holds the channel */
 
     /* Set if this block was the first to fail, and so owes the region a latch. */
     bool reports;
@@ -75,27 +76,28 @@ struct Block {
     CD_INLINE void enter(cd_lane *to, uint32_t block, uint32_t blocks, uint32_t id)
     {
         constexpr uint32_t WIRING = sizeof(cd_wiring) / 8, WORDS = WIRING + sizeof(cd_cursor) / 8;
-        uint64_t entry = join(id, 1 << 16), word = 0, before = 0;
         uint32_t i = lane_id();
 
         if (!is_clerk())
             return;
-        if (i < WORDS)
-            word = peek(i < WIRING ? reinterpret_cast<uint64_t *>(&to->wiring) + i
-                                   : &to->cursors[block].sequence + (i - WIRING));
-        if (i == 0)
-            before = add(&to->claim, entry + 1);
-        if (i < WORDS)
-            reinterpret_cast<uint64_t *>(this)[i] = word;
-        if (i == 0) {
-            uint32_t entered = uint32_t(before) >> 16;
+        uint64_t word =
+            peek(reinterpret_cast<uint64_t *>(to) + (i < WIRING ? i : WIRING + 2 * block + i % 2));
+        uint64_t before = fetch_add_if(i == 0, &to->claim + i, join(id, 1 << 16) + 1);
 
+        if (i == 0) {
             lane = to;
+            entry = join(id, 1 << 16);
             index = block;
             count = blocks;
             reports = false;
-            overlaps = entered ? high(before) != entered * id : before != 0;
-            claimed = 1 + (entered + 1 == blocks ? entry * blocks : 0);
+        }
+        if (i < WORDS)
+            reinterpret_cast<uint64_t *>(this)[i] = word;
+        if (i == 0) {
+            uint32_t earlier = uint32_t(before) >> 16;
+
+            entered = earlier;
+            overlaps = (high(before) != earlier * id) | (uint32_t(before) - 1 < 0xffff);
         }
     }
 
@@ -114,18 +116,26 @@ struct Block {
         return reports = true;
     }
 
-    /* Blocks that took no part get their cursors advanced by those that did. */
+    /* The clerk. Blocks that took no part get their cursors advanced by those that did. */
     CD_INLINE void leave(cd_cursor next)
     {
-        for (uint32_t block = index + threadIdx.x * count; block < CD_MAX_BLOCKS;
-             block += blockDim.x * count)
-            lane->cursors[block] = next;
-        if (threadIdx.x == 0)
-            add(&lane->claim, -claimed);
+        uint32_t first = index + lane_id() * count, second = first + WARP * count;
+        cd_lane *from = lane;
+
+        __builtin_assume(__isGlobal(from));
+        if (first < CD_MAX_BLOCKS)
+            from->cursors[first] = next;
+        if (second < CD_MAX_BLOCKS)
+            from->cursors[second] = next;
+        if (lane_id() == 0)
+            add(&from->claim + lane_id(), -(1 + select(entered + 1 == count, entry * count, 0)));
     }
 };
 
-static_assert(offsetof(Block, cursor) == sizeof(cd_wiring), "enter() loads both as one array");
+static_assert(offsetof(Block, cursor) == sizeof(cd_wiring) &&
+                  offsetof(cd_lane, cursors) == sizeof(cd_wiring),
+              "enter() loads both as one array");
+static_assert(CD_MAX_BLOCKS <= 2 * WARP, "leave() writes two cursors a lane");
 
 } // namespace cd
 

@@ -16,7 +16,7 @@ constexpr uint8_t UNJUDGED = 0xff, UNJUDGED_PAIR = 0xfe;
 struct Call {
     Block &block;
     const cd_command &command;
-    const uint32_t rank, ranks;
+    const uint32_t rank, ranks, index;
     const uint32_t epoch; /* the low half of the sequence number */
     uint32_t round = 0;   /* flags sent so far */
     bool ok = true;       /* as far as this thread knows */
@@ -24,7 +24,7 @@ struct Call {
 
     CD_INLINE Call(Block &block, const cd_command &command)
         : block(block), command(command), rank(block.wiring.rank), ranks(block.wiring.ranks),
-          epoch(uint32_t(block.cursor.sequence) + 1)
+          index(block.index), epoch(uint32_t(block.cursor.sequence) + 1)
     {
     }
 
@@ -40,7 +40,7 @@ struct Call {
 
     CD_INLINE cd_mark *mark(uint32_t owner, uint32_t sender) const
     {
-        return &inbox(owner)->marks[epoch % 2][sender][block.index];
+        return &inbox(owner)->marks[epoch % 2][sender][index];
     }
 
     /* Waits until poll(), which gives the ranks that are still missing, gives none. */
@@ -50,6 +50,10 @@ struct Call {
         Waiter waiter;
         uint32_t missing;
 
+#pragma unroll 1
+        for (uint32_t polls = 0; polls < FAST_POLLS; polls++)
+            if (CD_LIKELY(!poll()))
+                return true;
         while ((missing = poll()) && waiter.endure(block, command, round, missing))
             continue;
         waiter.finish(block);
@@ -69,38 +73,49 @@ struct Call {
         return ok = __syncthreads_and(ok);
     }
 
-    /*
-     * The clerk signs and verifies with four lanes a peer. In an uneven all-to-all, `shares` gives
-     * each peer a count of its own; it is null otherwise.
-     */
-    CD_INLINE void sign(const cd_share *shares)
+    /* As agree(), and raises any suspicion. One barrier settles the common case. */
+    CD_INLINE void settle_suspicion()
     {
-        uint32_t peer = lane_id() / 4, i = lane_id() % 4;
-
-        if (peers() >> peer & 1)
-            Packets::send(&mark(peer, rank)->signature[2 * i], epoch,
-                          shares && i == 1 ? shares[peer].send_bytes : signature_word(i));
+        if (__builtin_expect(__syncthreads_and(ok && !suspicion), 1))
+            return;
+        if (agree() && suspicion)
+            block.raise(cordee_status(suspicion & 0xff), suspicion >> 8, rank);
+        ok = false;
     }
 
-    CD_INLINE void verify(const cd_share *shares)
+    /* The clerk signs and verifies with four lanes a peer, each with one word of the signature. */
+    CD_INLINE uint64_t signature_word() const
     {
-        uint32_t peer = lane_id() / 4, i = lane_id() % 4;
-        bool differs = false;
+        uint64_t words[4];
 
-        if (peers() >> peer & 1) {
-            const uint64_t *from = &mark(rank, peer)->signature[2 * i];
-            uint64_t expected = shares && i == 1 ? shares[peer].receive_bytes : signature_word(i);
-            Packets got;
+        memcpy(words, &command.signature, sizeof(words));
+        return select(lane_id() & 2, select(lane_id() & 1, words[3], words[2]),
+                      select(lane_id() & 1, words[1], words[0]));
+    }
 
-            await([&] { return (got = Packets::read(from)).are_of(epoch) ? 0 : 1u << peer; });
-            reinterpret_cast<uint64_t *>(block.signatures)[lane_id()] = got.payload();
-            differs = got.payload() != expected;
-        }
-        __syncwarp();
-        ok = __all_sync(ALL_LANES, ok);
-        if (ok && differs)
+    CD_INLINE void sign(uint64_t word)
+    {
+        uint32_t peer = lane_id() / 4;
+
+        if (peers() >> peer & 1)
+            Packets::send(&mark(peer, rank)->signature[lane_id() % 4 * 2], epoch, word);
+    }
+
+    CD_INLINE void verify(uint64_t word)
+    {
+        uint32_t peer = lane_id() / 4, awaited = peers() & 1u << peer;
+        const uint64_t *from = &mark(rank, peer)->signature[lane_id() % 4 * 2];
+        Packets got;
+
+        await([&] { return (got = Packets::read(from)).are_of(epoch) ? 0 : awaited; });
+        bool differs = awaited && got.payload() != word;
+        if (CD_LIKELY(__all_sync(ALL_LANES, ok && !differs)))
+            return;
+        reinterpret_cast<uint64_t *>(block.signatures)[lane_id()] = got.payload();
+        /* The judge needs every peer's signature. */
+        if (__all_sync(ALL_LANES, ok) && differs)
             block.raise(CORDEE_FAULT_MISMATCH, UNJUDGED);
-        ok &= !differs;
+        ok = false;
     }
 
     /*
@@ -135,13 +150,6 @@ struct Call {
     }
 
   private:
-    CD_INLINE uint64_t signature_word(uint32_t i) const
-    {
-        const uint64_t *words = reinterpret_cast<const uint64_t *>(&command.signature);
-
-        return i & 2 ? (i & 1 ? words[3] : words[2]) : (i & 1 ? words[1] : words[0]);
-    }
-
     /* A peer that failed may have zeroed what was just read. Its fault is on its way: wait for it.
      */
     CD_INLINE void check_sources()

@@ -4,7 +4,7 @@
 #define CORDEE_KERNELS_CUDA_EMBEDDED_CUH
 
 #include "allreduce.cuh"
-#include "tokens.cuh"
+#include "logits.cuh"
 
 namespace cd
 {
@@ -27,7 +27,7 @@ class Embedded
             block.enter(lane, index, count, handle.id + uint32_t(launch));
         if (is_leader()) {
             misfit = !fits;
-            pending = false;
+            planned.size = 0;
             if (!fits)
                 refuse_grid(lane);
         }
@@ -37,56 +37,69 @@ class Embedded
     CD_INLINE void close()
     {
         __syncthreads();
-        if (!misfit)
-            block.leave(pending ? cursor_after(block, command) : block.cursor);
+        if (!misfit && is_clerk())
+            block.leave(block.cursor);
         __syncthreads();
     }
 
     CD_INLINE bool barrier(uint64_t tag)
     {
-        return prepare(CORDEE_OP_BARRIER, tag, [](cd_command &) { return true; }) &&
-               run<SmallSum>();
+        cd_command next = begin(CORDEE_OP_BARRIER, tag);
+
+        if (misfit)
+            return refuse(next);
+        next.signature.blocks = uint8_t(block.count);
+        return run<SmallSum>(next);
     }
 
     CD_INLINE bool allreduce(const void *in, void *out, size_t count, unsigned type,
                              unsigned out_type, unsigned reduction, uint64_t tag)
     {
-        bool prepared = prepare(CORDEE_OP_ALLREDUCE, tag, [&](cd_command &next) {
-            cd_sign_reduction(&next, in, out, count, type, out_type, reduction);
-            bool apart = uintptr_t(out) - uintptr_t(in) >= next.bytes &&
-                         uintptr_t(in) - uintptr_t(out) >= next.out_bytes;
+        cd_command next = begin(CORDEE_OP_ALLREDUCE, tag);
+        bool named = (type | out_type | reduction) <= UINT8_MAX;
 
-            return type >= CORDEE_F32 && type <= CORDEE_U64 && reduction >= CORDEE_SUM &&
-                   reduction <= CORDEE_PRODUCT && (out_type == type || cd_is_fp32(out_type)) &&
-                   count <= CD_MAX_BYTES / 8 && (apart || (in == out && out_type == type)) &&
-                   (!count ||
-                    (is_array(in, cd_type_size(type)) && is_array(out, cd_type_size(out_type))));
-        });
+        cd_sign_reduction(&next, in, out, count, type, out_type, reduction);
+        /* The input is on its way while the output is checked. */
+        bool repeats = named && is_repeat(next);
+        SmallSum::Ahead ahead = repeats ? open_sum(next) : SmallSum::Ahead{};
 
-        if (reduction == CORDEE_SUM && cd_is_fp32(type) &&
-            cd_routine_of(&command) == CD_ROUTINE_SMALL_SUM)
-            return prepared && run<SmallSum>();
-        return prepared && run<Allreduce<true>>();
+        if (!CD_LIKELY(repeats && has_tidy_output(next))) {
+            if (misfit || !named || !is_good(next))
+                return refuse(next);
+            next.signature.params = 0;
+            if (plan(next, nullptr) != CD_ROUTINE_SMALL_SUM)
+                return run<Allreduce<true>>(command);
+            ahead = open_sum(next);
+        }
+        return run<SmallSum>(next, ahead);
     }
 
     CD_INLINE bool exchange(unsigned op, const cd_exchange &x, uint64_t tag)
     {
-        bool prepared = prepare(op, tag, [&](cd_command &next) {
-            operands = x;
-            cd_sign_exchange(&next, &x);
-            return !cd_exchange_problem(op, &x) && (!x.tokens.rows || has_buffers(op, x));
-        });
+        cd_command next = begin(op, tag);
 
-        return prepared && (op == CORDEE_OP_LOGITS ? run<Logits>() : run<Offers>());
+        cd_sign_exchange(&next, &x);
+        if (misfit || cd_exchange_problem(op, &x) || (x.tokens.rows && !has_buffers(op, x)))
+            return refuse(next);
+        plan(next, &x);
+        if (op == CORDEE_OP_MARKOV)
+            return run<Markov>(command);
+        return op == CORDEE_OP_LOGITS ? run<Logits>(command) : run<Offers>(command);
     }
 
   private:
     Block block;
-    cd_command command;
+    cd_command command; /* a copy, for what cannot work from registers */
     cd_exchange operands;
-    bool misfit;  /* the grid cannot use the channel */
-    bool pending; /* `command` has run, and the cursor is not yet past it */
-    bool valid;
+    bool misfit; /* the grid cannot use the channel */
+
+    /* The last small sum. Planning takes as long as one does, and a step's are mostly of one size.
+     */
+    struct alignas(16) {
+        uint32_t piece, slice, params, algorithm;
+        uint64_t count;
+        uint32_t size; /* of an element; 0 before the first */
+    } planned;
 
     CD_INLINE static bool is_leader()
     {
@@ -95,7 +108,48 @@ class Embedded
 
     CD_INLINE static bool is_array(const void *start, unsigned size)
     {
-        return start && uintptr_t(start) % size == 0;
+        return (start != nullptr) & !(uintptr_t(start) & (size - 1));
+    }
+
+    CD_INLINE static bool is_good(const cd_command &next)
+    {
+        const cd_signature &how = next.signature;
+        bool apart = uintptr_t(next.out) - uintptr_t(next.in) >= next.bytes &&
+                     uintptr_t(next.in) - uintptr_t(next.out) >= next.out_bytes;
+
+        return how.type >= CORDEE_F32 && how.type <= CORDEE_U64 && how.reduction >= CORDEE_SUM &&
+               how.reduction <= CORDEE_PRODUCT && (!is_cast(how) || cd_is_fp32(how.out_type)) &&
+               how.count <= CD_MAX_BYTES / 8 && (apart || (next.in == next.out && !is_cast(how))) &&
+               (!how.count || (is_array(next.in, cd_type_size(how.type)) &&
+                               is_array(next.out, cd_type_size(how.out_type))));
+    }
+
+    /* The last small sum's plan fits, and the input is good. */
+    CD_INLINE bool is_repeat(const cd_command &next) const
+    {
+        return cd_is_plain_sum(&next.signature) & cd_is_fp32(next.signature.out_type) &
+               (next.signature.count == planned.count) &
+               (cd_type_size(next.signature.type) == planned.size) & is_array(next.in, 8);
+    }
+
+    CD_INLINE static bool has_tidy_output(const cd_command &next)
+    {
+        uint64_t distance = uintptr_t(next.out) - uintptr_t(next.in),
+                 reach = uint32_t(next.bytes) - 1;
+
+        return is_array(next.out, 8) &
+               ((distance + reach > 2 * reach) | (!distance & !is_cast(next.signature)));
+    }
+
+    /* Completes a small sum from the last one's plan, and starts its loads. */
+    CD_INLINE SmallSum::Ahead open_sum(cd_command &next) const
+    {
+        next.signature.blocks = uint8_t(block.count);
+        next.signature.params = planned.params;
+        next.algorithm = uint8_t(planned.algorithm);
+        next.piece = planned.piece;
+        next.slice = planned.slice;
+        return load_ahead<SmallSum>(next);
     }
 
     CD_INLINE static bool has_buffers(unsigned op, const cd_exchange &x)
@@ -114,7 +168,7 @@ class Embedded
                (!p.uncached || (is_array(p.uncached_values, 4) && is_array(p.uncached_ids, 8)));
     }
 
-    __device__ __noinline__ void refuse()
+    __device__ __noinline__ void report_misuse()
     {
         uint32_t mode = block.wiring.mode;
 
@@ -131,51 +185,90 @@ class Embedded
         block.cursor = lane->cursors[0];
         block.reports = block.overlaps = false;
         command = {};
-        refuse();
+        report_misuse();
     }
 
-    /* One thread builds the command, with describe(), which says whether the arguments are good. */
-    template <class Describe>
-    CD_INLINE bool prepare(unsigned op, uint64_t tag, Describe describe)
+    CD_INLINE static cd_command begin(unsigned op, uint64_t tag)
     {
-        /* Also lets every thread finish with the last command, and with the block's input. */
+        cd_command next = {};
+
+        next.signature.op = uint8_t(op);
+        next.signature.tag = tag;
+        return next;
+    }
+
+    CD_INLINE const cd_command &share(const cd_command &next)
+    {
+        __syncthreads();
+        if (is_leader())
+            command = next;
+        __syncthreads();
+        return command;
+    }
+
+    CD_INLINE bool refuse(const cd_command &next)
+    {
+        share(next);
+        if (is_leader())
+            report_misuse();
+        __syncthreads();
+        return false;
+    }
+
+    /* Leaves the planned call in `command`, and gives its routine. */
+    CD_INLINE cd_routine plan(cd_command next, const cd_exchange *x)
+    {
+        const cd_wiring &wiring = block.wiring;
+
         __syncthreads();
         if (is_leader()) {
-            const cd_wiring &wiring = block.wiring;
             cd_terms terms = {wiring.ranks, block.count, wiring.bulk_bytes, wiring.staged != 0,
                               true};
-            cd_command next = {};
 
-            if (pending)
-                block.cursor = cursor_after(block, command);
-            next.signature.op = uint8_t(op);
-            next.signature.tag = tag;
-            pending = valid = describe(next) && !misfit;
-            if (valid)
-                cd_plan(&next, &operands_at(&operands), &terms, op);
+            if (x)
+                operands = *x;
+            cd_plan(&next, &operands_at(&operands), &terms, next.signature.op);
             command = next;
-            if (!valid)
-                refuse();
+            if (next.routine == CD_ROUTINE_SMALL_SUM)
+                planned = {
+                    uint32_t(next.piece), next.slice,           uint32_t(next.signature.params),
+                    next.algorithm,       next.signature.count, cd_type_size(next.signature.type)};
         }
         __syncthreads();
-        return valid;
+        return cd_routine(command.routine);
     }
 
     template <class Routine>
-    CD_INLINE bool run()
+    CD_INLINE typename Routine::Ahead load_ahead(const cd_command &next) const
     {
-        const cd_operands &all = operands_at(&operands);
-        typename Routine::Ahead ahead = Routine::ahead(command, all, block.index);
+        return is_clerk() ? typename Routine::Ahead{}
+                          : Routine::ahead(next, operands_at(&operands), block.index, AtOnce());
+    }
 
+    template <class Routine>
+    CD_INLINE bool run(const cd_command &next)
+    {
+        return run<Routine>(next, load_ahead<Routine>(next));
+    }
+
+    template <class Routine>
+    CD_INLINE bool run(const cd_command &next, const typename Routine::Ahead &ahead)
+    {
         __syncthreads();
-        bool ok = perform<Routine>(block, command, all, ahead);
-
-        if (threadIdx.x == 0)
-            poke(&block.lane->cursors[block.index].calls, cursor_after(block, command).calls);
-        /* A failed block sends nothing more. Others learn of it at their next wait. */
-        if (!ok && threadIdx.x == 0 && block.wiring.mode == CD_MODE_RUN)
-            block.wiring.mode = CD_MODE_FAILED;
-        return ok;
+        return perform<Routine>(
+            block, next, operands_at(&operands), ahead,
+            [&]() -> const cd_command & { return share(next); },
+            [&](cd_cursor cursor, bool ok) {
+                /* No thread reads the cursor between the call's last barrier and the next's first.
+                 */
+                if (lane_id() != 0)
+                    return;
+                block.cursor = cursor;
+                poke(&block.lane->cursors[block.index].calls, cursor.calls);
+                /* A failed block sends nothing more. Others learn of it at their next wait. */
+                if (!ok && block.wiring.mode == CD_MODE_RUN)
+                    block.wiring.mode = CD_MODE_FAILED;
+            });
     }
 };
 

@@ -122,7 +122,7 @@ CD_OUTLINE bool give_up(Block &block, const cd_command &command, const cd_operan
             zero(operands.transfers[i].buffer, operands.transfers[i].bytes);
     if (cd_is_exchange(op))
         for (uint32_t row = threadIdx.x; row < command.signature.count; row += blockDim.x)
-            cd_write_row(op, &operands.exchange.tokens, row, cd_no_offer(CD_OFFER_PADDING));
+            cd_zero_row(op, &operands.exchange.tokens, row);
     __syncthreads();
     return muted;
 }

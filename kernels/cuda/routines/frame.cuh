@@ -2,13 +2,15 @@
 /*
  * What surrounds every routine: the mode, the signature, the flight recorder and the scrub.
  *
- * A routine is a class with two functions, which the whole block calls. ahead() loads what it can
- * before the channel's state has arrived, and after a barrier run() does the rest.
+ * A routine is a class with two functions. In ahead() the workers find their addresses, call
+ * start() to wait for the kernel before, and load what they can while the clerk enters the channel.
+ * After a barrier, run() does the rest.
  */
 #ifndef CORDEE_KERNELS_CUDA_FRAME_CUH
 #define CORDEE_KERNELS_CUDA_FRAME_CUH
 
 #include "failure.cuh"
+#include "ledger.cuh"
 
 namespace cd
 {
@@ -46,117 +48,91 @@ CD_OUTLINE void scrub(const Block &block, uint32_t epoch)
     __syncthreads();
 }
 
-CD_INLINE cd_cursor cursor_after(const Block &block, const cd_command &command)
-{
-    if (block.wiring.mode == CD_MODE_MUTED)
-        return block.cursor;
-    return {block.cursor.sequence + cd_is_collective(command.signature.op),
-            block.cursor.calls + !(command.flags & CD_TRIAL)};
-}
-
-CD_INLINE bool is_recorder(const Block &block)
-{
-    return threadIdx.x == workers() && block.index == 0;
-}
-
-CD_INLINE void record_begin(const Block &block, const cd_command &command)
-{
-    cd_cursor cursor = cursor_after(block, command);
-    cd_log *log = &block.lane->log;
-
-    if (cursor.calls == block.cursor.calls)
-        return;
-    log->records[cursor.calls % CD_RECORDS] = {cursor.sequence, now(), 0, 0, command.signature};
-    log->sequence = cursor.sequence;
-    log->begun = cursor.calls;
-}
-
-CD_INLINE void record_end(const Block &block, const cd_command &command, bool ok)
-{
-    cd_log *log = &block.lane->log;
-    cd_record *record = &log->records[(block.cursor.calls + 1) % CD_RECORDS];
-
-    if (command.flags & CD_LAUNCHED)
-        add(&log->launches, 1);
-    if (command.flags & CD_TRIAL) {
-        log->trial = now();
-    } else if (block.wiring.mode != CD_MODE_MUTED) {
-        record->end = now();
-        if (ok)
-            add(&log->bytes, command.bytes);
-        else
-            record->failed = 1;
-        add(ok ? &log->succeeded : &log->failed, 1);
-    }
-}
-
 /* The clerk's work, beside the workers' first push. */
-CD_INLINE void greet(Call &call, const cd_operands &operands)
+template <bool PLAIN>
+CD_INLINE void greet(Call &call, const cd_operands &operands, const Ledger &ledger)
 {
-    Block &block = call.block;
     const cd_command &command = call.command;
-    bool collective = cd_is_collective(command.signature.op);
-    const cd_share *shares =
-        command.signature.op == CORDEE_OP_ALLTOALLV ? operands.shares : nullptr;
+    bool collective = PLAIN || cd_is_collective(command.signature.op);
+    uint64_t word = call.signature_word(), sent = word, expected = word;
 
-    if (collective)
-        call.sign(shares);
-    if (is_recorder(block)) {
-        record_begin(block, command);
-        if ((block.cursor.calls + 1) % SAMPLE_PERIOD == 0 && !(command.flags & CD_TRIAL) &&
-            uint32_t(peek(&block.wiring.alarm->fault))) {
-            block.raise(CORDEE_OK);
-            call.ok = false;
-        }
+    /* In an uneven all-to-all, each peer has a count of its own. */
+    if (!PLAIN && command.signature.op == CORDEE_OP_ALLTOALLV && lane_id() % 4 == 1 &&
+        lane_id() / 4 < call.ranks) {
+        sent = operands.shares[lane_id() / 4].send_bytes;
+        expected = operands.shares[lane_id() / 4].receive_bytes;
     }
-    __syncwarp();
     if (collective)
-        call.verify(shares);
-}
-
-/* Runs one call on a block that has entered the channel. The result is the same in all its threads.
- */
-template <class Routine>
-CD_INLINE bool perform(Block &block, const cd_command &command, const cd_operands &operands,
-                       const typename Routine::Ahead &ahead)
-{
-    Call call(block, command);
-
-    if (block.wiring.mode == CD_MODE_RUN && !block.overlaps && !(command.flags & CD_DOOMED)) {
-        if (is_clerk())
-            greet(call, operands);
-        Routine::run(call, operands, ahead);
-        /* One barrier settles the common case. */
-        if (!__syncthreads_and(call.ok && !call.suspicion)) {
-            if (call.agree() && call.suspicion)
-                block.raise(cordee_status(call.suspicion & 0xff), call.suspicion >> 8, call.rank);
-            call.ok = false;
-        }
-    } else {
-        if (is_recorder(block))
-            record_begin(block, command);
+        call.sign(sent);
+    ledger.begin(word);
+    if (!CD_LIKELY(ledger.next.calls % SAMPLE_PERIOD) && ledger.keeps && ledger.counted &&
+        uint32_t(peek(&call.block.wiring.alarm->fault))) {
+        call.block.raise(CORDEE_OK);
         call.ok = false;
     }
-    if (!call.ok)
-        call.ok = give_up(block, command, operands);
-    else if (call.epoch % CD_SCRUB_PERIOD < 2 && cd_is_collective(command.signature.op))
+    if (collective)
+        call.verify(expected);
+}
+
+/*
+ * Runs one call on a block that has entered the channel. The result is the same in all its threads,
+ * and the clerk then does finish() with the next cursor. A failure needs the command in memory:
+ * in_memory() gives it there.
+ */
+template <class Routine, class InMemory, class Finish>
+CD_INLINE bool perform(Block &block, const cd_command &command, const cd_operands &operands,
+                       const typename Routine::Ahead &ahead, InMemory in_memory, Finish finish)
+{
+    Call call(block, command);
+    Ledger ledger(block, command, Routine::PLAIN);
+
+    if (CD_LIKELY((block.wiring.mode == CD_MODE_RUN) & !block.overlaps &
+                  !(command.flags & CD_DOOMED))) {
+        if (is_clerk())
+            greet<Routine::PLAIN>(call, operands, ledger);
+        if (!Routine::CLERKLESS || !is_clerk())
+            Routine::run(call, operands, ahead);
+        call.settle_suspicion();
+    } else {
+        ledger.begin(call.signature_word());
+        call.ok = false;
+    }
+    if (!CD_LIKELY(call.ok))
+        call.ok = give_up(block, in_memory(), operands);
+    else if (!CD_LIKELY(call.epoch % CD_SCRUB_PERIOD >= 2) &&
+             cd_is_collective(command.signature.op))
         scrub(block, call.epoch);
-    if (is_recorder(block))
-        record_end(block, command, call.ok);
+    if (is_clerk()) {
+        finish(ledger.next, call.ok);
+        ledger.end(command, call.ok);
+    }
     return call.ok;
 }
 
+/* As a start(): there is no predecessor to wait for. */
+struct AtOnce {
+    CD_INLINE void operator()() const
+    {
+    }
+};
+
 /* Enters the channel, runs one call and leaves: what the stream and resident drivers both do. */
-template <class Routine>
+template <class Routine, class Start = AtOnce>
 CD_INLINE bool drive(Block &block, cd_lane *lane, uint32_t index, const cd_command &command,
-                     const cd_operands &operands)
+                     const cd_operands &operands, Start start = {})
 {
-    block.enter(lane, index, command.signature.blocks, command.id);
-    typename Routine::Ahead ahead = Routine::ahead(command, operands, index);
+    typename Routine::Ahead ahead = {};
+
+    if (is_clerk()) {
+        start();
+        block.enter(lane, index, command.signature.blocks, command.id);
+    } else {
+        ahead = Routine::ahead(command, operands, index, start);
+    }
     __syncthreads();
-    bool ok = perform<Routine>(block, command, operands, ahead);
-    block.leave(cursor_after(block, command));
-    return ok;
+    return perform<Routine>(
+        block, command, operands, ahead, [&]() -> const cd_command & { return command; },
+        [&](cd_cursor next, bool) { block.leave(next); });
 }
 
 template <class Part>
@@ -181,13 +157,25 @@ CD_INLINE void outline(Call &call, const cd_operands &operands, bool option = fa
     call.ok = run_outlined<Part>(call.block, call.command, operands, call.ok, option);
 }
 
-/* For routines that load nothing ahead. */
+/*
+ * The base of routines whose calls are all collective, never a trial, and have one signature for
+ * all peers. Most have no barrier either, so that the clerk can stay out.
+ */
+struct Collective {
+    static constexpr bool PLAIN = true, CLERKLESS = true;
+};
+
+/* The base of the others, which load nothing ahead. */
 struct Unhurried {
+    static constexpr bool PLAIN = false, CLERKLESS = false;
+
     struct Ahead {
     };
 
-    CD_INLINE static Ahead ahead(const cd_command &, const cd_operands &, uint32_t)
+    template <class Start>
+    CD_INLINE static Ahead ahead(const cd_command &, const cd_operands &, uint32_t, Start start)
     {
+        start();
         return {};
     }
 };

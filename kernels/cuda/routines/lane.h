@@ -86,7 +86,7 @@ struct cd_pipe_mark {
     struct cd_signature signatures[CD_PIPE_SLOTS] CD_LINE;
 };
 
-#define CD_PACKET_BYTES (512 * 1024)    /* per sender and parity, half of it data */
+#define CD_PACKET_BYTES (1024 * 1024)   /* per sender and parity, half of it data */
 #define CD_BULK_BYTES (8 * 1024 * 1024) /* per buffer, over all senders */
 
 /*

@@ -16,129 +16,181 @@ CD_INLINE float fold_in_halves(float sum)
     return sum;
 }
 
-/* Calls body() with the type as a constant. */
-template <class Body>
-CD_INLINE uint64_t with_type(unsigned type, Body body)
-{
-    if (type == CORDEE_BF16)
-        return body(CORDEE_BF16);
-    return type == CORDEE_F16 ? body(CORDEE_F16) : body(CORDEE_F32);
-}
-
-/* One thread's word of one row. Past the row's end it reads zeros and writes nothing. */
-struct NormWord {
+/* The arithmetic for one type. With TIDY rows are whole, aligned words. TYPE 0 is norm.type. */
+template <unsigned TYPE, bool TIDY>
+struct NormOps {
     const cordee_norm &norm;
-    uint32_t row_bytes, at;
-    uint64_t row_start;
 
-    CD_INLINE NormWord(const cordee_norm &norm, uint64_t row, uint32_t chunk)
-        : norm(norm), row_bytes(cd_norm_row_bytes(&norm)),
-          at(chunk * CD_NORM_CHUNK + lane_id() * 8), row_start(row * row_bytes)
+    CD_INLINE unsigned type() const
     {
+        return TYPE ? TYPE : norm.type;
     }
 
-    CD_INLINE bool exists() const
+    /* The word at byte `at` of the row at `start`. Past the row's end it is zero, and not written.
+     */
+    CD_INLINE uint64_t read(const void *matrix, uint64_t start, uint32_t at) const
     {
-        return at < row_bytes;
-    }
+        uint32_t bytes = cd_norm_row_bytes(&norm);
 
-    CD_INLINE uint64_t weight() const
-    {
-        return exists() ? load<1>(norm.weight, at, row_bytes).words[0] : 0;
-    }
-
-    CD_INLINE uint64_t read(const void *matrix) const
-    {
-        return exists()
-                   ? load<1>(static_cast<const char *>(matrix) + row_start, at, row_bytes).words[0]
+        return at < bytes
+                   ? load<1, TIDY>(static_cast<const char *>(matrix) + start, at, bytes).words[0]
                    : 0;
     }
 
-    CD_INLINE void write(void *matrix, uint64_t word) const
+    CD_INLINE void write(void *matrix, uint64_t start, uint32_t at, uint64_t word) const
     {
-        if (exists())
-            store(static_cast<char *>(matrix) + row_start, at, row_bytes, Unit<1>{word});
+        uint32_t bytes = cd_norm_row_bytes(&norm);
+
+        if (at < bytes)
+            store<TIDY>(static_cast<char *>(matrix) + start, at, bytes, Unit<1>{word});
     }
 
-    /* The whole warp. Gives r, and the chunk's sum of squares. */
+    /* The whole warp. Gives r, and its chunk's sum of squares. */
     CD_INLINE uint64_t add_residual(uint64_t sum, uint64_t residual, float &squares) const
     {
         squares = 0;
-        uint64_t r = with_type(norm.type, [&](unsigned type) {
-            return cd_add_residual(type, sum, residual, &squares);
-        });
+        uint64_t r = cd_add_residual(type(), sum, residual, &squares);
 
         squares = fold_in_halves(squares);
         return r;
     }
 
-    CD_INLINE void write_scaled(uint64_t r, uint64_t weight, float scale) const
+    CD_INLINE uint64_t scaled(uint64_t r, uint64_t weight, float scale) const
     {
-        write(norm.out, with_type(norm.type, [&](unsigned type) {
-                  return cd_scale_word(type, r, weight, scale, norm.bias);
-              }));
+        return cd_scale_word(type(), r, weight, scale, norm.bias);
     }
 };
+
+/* Calls body() with a NormOps that has the type as a constant. */
+template <class Body>
+CD_INLINE void with_tidy_ops(const cordee_norm &norm, Body body)
+{
+    if (norm.type == CORDEE_BF16)
+        body(NormOps<CORDEE_BF16, true>{norm});
+    else if (norm.type == CORDEE_F16)
+        body(NormOps<CORDEE_F16, true>{norm});
+    else
+        body(NormOps<CORDEE_F32, true>{norm});
+}
 
 /*
  * Few rows: several blocks share a row, each word stays in its thread's registers throughout, and
  * the blocks swap their chunks' sums of squares as packets through this rank's own scratch.
  */
-struct WideNorm {
+template <bool TIDY>
+struct WideNorm : Collective {
+    static constexpr uint32_t D = CD_WIDE_DEPTH;
+
     struct Ahead {
-        uint64_t in, residual, weight;
+        uint32_t leader; /* the row's first block */
+        uint32_t start;  /* of the row */
+        uint32_t at;     /* this thread's first word in it */
+        uint32_t end;    /* of the block's chunks in it */
+        uint64_t in[D], residual[D], weight[D];
+
+        /* Calls body(i, at) for the warp's chunks. */
+        template <uint32_t DEPTH, class Body>
+        CD_INLINE void each(Body body) const
+        {
+#pragma unroll
+            for (uint32_t i = 0; i < DEPTH; i++)
+                if (i == 0 || at + i * workers() * 8 < end)
+                    body(i, at + i * workers() * 8);
+        }
     };
 
-    CD_INLINE static uint32_t chunk_of(const cd_command &command, uint32_t block)
-    {
-        uint32_t warp = threadIdx.x / WARP, each = uint32_t(command.piece);
-
-        return warp < each ? block % command.parts * each + warp : CD_NORM_MAX_CHUNKS;
-    }
-
+    template <class Start>
     CD_INLINE static Ahead ahead(const cd_command &command, const cd_operands &operands,
-                                 uint32_t block)
-    {
-        NormWord word(operands.norm, block / command.parts, chunk_of(command, block));
-
-        return {word.read(operands.norm.in), word.read(operands.norm.residual), word.weight()};
-    }
-
-    CD_INLINE static void run(Call &call, const cd_operands &operands, Ahead ahead)
+                                 uint32_t block, Start start)
     {
         const cordee_norm &norm = operands.norm;
-        uint32_t parts = call.command.parts, row = call.block.index / parts;
-        uint32_t chunk = chunk_of(call.command, call.block.index), chunks = cd_norm_chunks(&norm);
-        NormWord word(norm, row, chunk);
-        PacketWire wire(call);
-        uint64_t sum = 0;
-        float squares;
+        uint32_t row = block / command.parts;
+        uint32_t leader = row * command.parts, each = uint32_t(command.piece) * CD_NORM_CHUNK;
+        Ahead held = {leader, row * cd_norm_row_bytes(&norm),
+                      (block - leader) * each + threadIdx.x * 8,
+                      min((block - leader + 1) * each, cd_norm_chunks(&norm) * CD_NORM_CHUNK)};
+        NormOps<0, TIDY> ops = {norm};
 
-        if (chunk >= chunks)
+        keep(held.start);
+        keep(held.at);
+        keep(held.end);
+        start();
+        held.template each<D>(
+            [&](uint32_t i, uint32_t at) { held.in[i] = ops.read(norm.in, held.start, at); });
+        return held;
+    }
+
+    CD_INLINE static void run(Call &call, const cd_operands &operands, Ahead held)
+    {
+        if (held.at >= held.end)
             return;
-        if (word.exists())
-            with_sum(call.ranks, [&](auto kind) {
-                Column<decltype(kind), PacketWire> column;
-
-                column.own = {ahead.in};
-                put_to_peers<kind.RANKS>(wire, 0, threadIdx.x * 8, column.own);
-                wire.get(call.peers(), 0, threadIdx.x * 8, column.units);
-                sum = column.result(call).words[0];
-            });
-        if (!(call.ok = __all_sync(ALL_LANES, call.ok)))
-            return;
-        uint64_t r = word.add_residual(sum, ahead.residual, squares);
-        if (lane_id() < parts)
-            poke(sums_for(call, row * parts + lane_id()) + chunk,
-                 join(call.epoch, cd_float_bits(squares)));
-        word.write(norm.residual_out, r);
-
-        squares = add_up(call, chunks);
-        if ((call.ok = __all_sync(ALL_LANES, call.ok)))
-            word.write_scaled(r, ahead.weight, cd_norm_scale(&norm, fold_in_halves(squares)));
+        if (TIDY && CD_LIKELY(call.command.piece * WARP <= workers()))
+            run_to<1>(call, operands.norm, held);
+        else
+            run_to<D>(call, operands.norm, held);
     }
 
   private:
+    template <uint32_t DEPTH>
+    CD_INLINE static void run_to(Call &call, const cordee_norm &norm, Ahead &held)
+    {
+        if constexpr (TIDY) {
+            with_sum(call.ranks,
+                     [&](auto sum) { add_ranks<DEPTH, decltype(sum)>(call, norm, held); });
+            with_tidy_ops(norm, [&](auto ops) { normalise<DEPTH>(call, ops, held); });
+        } else {
+            add_ranks<DEPTH, Sum<MAX_RANKS>>(call, norm, held);
+            normalise<DEPTH>(call, NormOps<0, false>{norm}, held);
+        }
+    }
+
+    /* Words past the row's end are zeros on every rank, and travel like the rest. */
+    template <uint32_t DEPTH, class Fold>
+    CD_INLINE static void add_ranks(Call &call, const cordee_norm &norm, Ahead &held)
+    {
+        PacketWire wire(call);
+        auto slot = [](uint32_t i) { return (threadIdx.x + i * workers()) * 8; };
+
+        held.template each<DEPTH>([&](uint32_t i, uint32_t) {
+            put_to_peers<Fold::RANKS>(wire, 0, slot(i), Unit<1>{held.in[i]});
+        });
+        held.template each<DEPTH>([&](uint32_t i, uint32_t at) {
+            held.residual[i] = NormOps<0, TIDY>{norm}.read(norm.residual, held.start, at);
+            held.weight[i] = NormOps<0, TIDY>{norm}.read(norm.weight, 0, at);
+        });
+        held.template each<DEPTH>([&](uint32_t i, uint32_t) {
+            Column<Fold, PacketWire> column = {{}, {held.in[i]}};
+
+            if (call.ok)
+                wire.get(call.peers(), 0, slot(i), column.units);
+            held.in[i] = column.result(call).words[0];
+        });
+    }
+
+    template <uint32_t DEPTH, class Ops>
+    CD_INLINE static void normalise(Call &call, Ops ops, Ahead &held)
+    {
+        const cordee_norm &norm = ops.norm;
+        uint64_t *to = sums_for(call, held.leader + lane_id());
+
+        if (!(call.ok = __all_sync(ALL_LANES, call.ok)))
+            return;
+        held.template each<DEPTH>([&](uint32_t i, uint32_t at) {
+            float squares;
+
+            held.in[i] = ops.add_residual(held.in[i], held.residual[i], squares);
+            if (lane_id() < call.command.parts)
+                poke(to + at / CD_NORM_CHUNK, join(call.epoch, cd_float_bits(squares)));
+            ops.write(norm.residual_out, held.start, at, held.in[i]);
+        });
+        float total = add_up(call, cd_norm_chunks(&norm));
+        float scale = cd_norm_scale(&norm, fold_in_halves(total));
+
+        held.template each<DEPTH>([&](uint32_t i, uint32_t at) {
+            ops.write(norm.out, held.start, at, ops.scaled(held.in[i], held.weight[i], scale));
+        });
+    }
+
     CD_INLINE static uint64_t *sums_for(Call &call, uint32_t reader)
     {
         return reinterpret_cast<uint64_t *>(
@@ -148,7 +200,7 @@ struct WideNorm {
     /* This lane's part of the row's total, two chunks at a time. */
     CD_INLINE static float add_up(Call &call, uint32_t chunks)
     {
-        const uint64_t *sums = sums_for(call, call.block.index);
+        const uint64_t *sums = sums_for(call, call.index);
         float total = 0;
 
         for (uint32_t i = lane_id(); i < chunks && call.ok; i += 2 * WARP) {
@@ -169,79 +221,73 @@ struct WideNorm {
 
 /* Many rows: a block's piece is whole rows, which it all-reduces into `out` and then normalises. */
 struct TallNorm {
-    static CD_OUTLINE void normalise(const cordee_norm &norm, uint64_t piece, uint32_t block)
+    CD_INLINE static void run(Call &call, const cd_operands &operands, bool)
     {
         __shared__ float sums[CD_NORM_MAX_CHUNKS];
-        uint32_t chunks = cd_norm_chunks(&norm), batch = CD_NORM_MAX_CHUNKS / chunks;
-        uint64_t each = piece / cd_norm_row_bytes(&norm),
-                 end = cd_least((block + 1) * each, norm.rows);
+        const cordee_norm &norm = operands.norm;
 
-        for (uint64_t first = block * each; first < end; first += batch) {
-            uint32_t items = uint32_t(cd_least(batch, end - first)) * chunks;
-
-            sweep(
-                norm, first, items, [&](const NormWord &word) { return word.read(norm.out); },
-                [&](const NormWord &word) { return word.read(norm.residual); },
-                [&](const NormWord &word, uint32_t item, uint64_t sum, uint64_t residual) {
-                    float squares;
-
-                    word.write(norm.residual_out, word.add_residual(sum, residual, squares));
-                    if (lane_id() == 0)
-                        sums[item] = squares;
-                });
-            for (uint32_t row = threadIdx.x / WARP; row * chunks < items; row += blockDim.x / WARP)
-                reduce_row(norm, sums + row * chunks, chunks);
-            __syncthreads();
-            sweep(
-                norm, first, items,
-                [&](const NormWord &word) { return word.read(norm.residual_out); },
-                [&](const NormWord &word) { return word.weight(); },
-                [&](const NormWord &word, uint32_t item, uint64_t r, uint64_t weight) {
-                    word.write_scaled(r, weight, sums[item / chunks * chunks]);
-                });
-        }
+        if (cd_is_tidy_norm(&norm))
+            with_tidy_ops(norm, [&](auto ops) { normalise<5>(call, ops, sums); });
+        else
+            normalise<1>(call, NormOps<0, false>{norm}, sums);
     }
 
   private:
-    /* Replaces a row's first sum with its scale. */
-    CD_INLINE static void reduce_row(const cordee_norm &norm, float *sums, uint32_t chunks)
+    /*
+     * A team of warps takes each row, and as many rows as there are teams go side by side. A warp
+     * works on D chunks at once.
+     */
+    template <uint32_t D, class Ops>
+    CD_INLINE static void normalise(const Call &call, Ops ops, float *all_sums)
     {
-        float total = 0;
+        const cordee_norm &norm = ops.norm;
+        uint32_t bytes = cd_norm_row_bytes(&norm), chunks = cd_norm_chunks(&norm),
+                 warps = blockDim.x / WARP;
+        uint32_t each = uint32_t(call.command.piece / bytes);
+        uint32_t teams =
+            1u << (31 - __clz(int(min(min(each, warps), CD_NORM_MAX_CHUNKS / chunks))));
+        uint32_t size = blockDim.x / teams, team = threadIdx.x / size, step = size * 8;
+        uint64_t first = uint64_t(call.index) * each, end = cd_least(first + each, norm.rows);
+        float *sums = all_sums + team * chunks;
 
-        for (uint32_t i = lane_id(); i < chunks; i += WARP)
-            total = cd_fadd(total, sums[i]);
-        total = fold_in_halves(total);
-        if (lane_id() == 0)
-            sums[0] = cd_norm_scale(&norm, total);
-    }
-
-    /* Deals chunks out to the warps, each loading several before it uses any. Ends in a barrier. */
-    template <class A, class B, class Use>
-    CD_INLINE static void sweep(const cordee_norm &norm, uint64_t first, uint32_t items, A a, B b,
-                                Use use)
-    {
-        constexpr uint32_t D = 4;
-        uint32_t chunks = cd_norm_chunks(&norm), warps = blockDim.x / WARP;
-        auto word = [&](uint32_t item) {
-            return NormWord(norm, first + item / chunks, item % chunks);
-        };
-
-        for (uint32_t item = threadIdx.x / WARP; item < items; item += D * warps) {
-            uint64_t held[D][2] = {};
+        for (; first < end; first += teams) {
+            uint32_t span = first + team < end ? chunks * CD_NORM_CHUNK : 0;
+            uint64_t start = (first + team) * bytes;
+            auto sweep = [&](const void *a, const void *b, uint64_t b_start, auto use) {
+#pragma unroll 1
+                for (uint32_t at = threadIdx.x % size * 8; at < span; at += D * step) {
+                    uint64_t words[D][2];
 
 #pragma unroll
-            for (uint32_t i = 0; i < D; i++) {
-                if (item + i * warps < items) {
-                    held[i][0] = a(word(item + i * warps));
-                    held[i][1] = b(word(item + i * warps));
+                    for (uint32_t i = 0; i < D; i++) {
+                        words[i][0] = ops.read(a, start, at + i * step);
+                        words[i][1] = ops.read(b, b_start, at + i * step);
+                    }
+#pragma unroll
+                    for (uint32_t i = 0; i < D; i++)
+                        use(at + i * step, words[i][0], words[i][1]);
                 }
-            }
-#pragma unroll
-            for (uint32_t i = 0; i < D; i++)
-                if (item + i * warps < items)
-                    use(word(item + i * warps), item + i * warps, held[i][0], held[i][1]);
+            };
+            float total = 0;
+
+            sweep(norm.out, norm.residual, start,
+                  [&](uint32_t at, uint64_t sum, uint64_t residual) {
+                      float squares;
+
+                      ops.write(norm.residual_out, start, at,
+                                ops.add_residual(sum, residual, squares));
+                      if (lane_id() == 0 && at < span)
+                          sums[at / CD_NORM_CHUNK] = squares;
+                  });
+            __syncthreads();
+            for (uint32_t i = lane_id(); i < span / CD_NORM_CHUNK; i += WARP)
+                total = cd_fadd(total, sums[i]);
+            float scale = cd_norm_scale(&norm, fold_in_halves(total));
+            sweep(norm.residual_out, norm.weight, 0, [&](uint32_t at, uint64_t r, uint64_t weight) {
+                ops.write(norm.out, start, at, ops.scaled(r, weight, scale));
+            });
+            __syncthreads();
         }
-        __syncthreads();
     }
 };
 

@@ -21,15 +21,19 @@ enum cd_routine {
     CD_ROUTINE_SMALL_SUM,
     CD_ROUTINE_WIDE_NORM,
     CD_ROUTINE_OFFERS,
+    CD_ROUTINE_MARKOV,
     CD_ROUTINE_LOGITS,
     CD_ROUTINE_OTHER,
 };
 
 /* The most that a rank sends in packets, over all peers. They double the bytes but save a fence. */
-#define CD_PACKET_LIMIT (256 * 1024)
+#define CD_PACKET_LIMIT (384 * 1024)
 #define CD_TWO_SHOT_PACKET_LIMIT (768 * 1024)
 /* Polling host memory is slow, and each poll takes bandwidth from the data. */
 #define CD_STAGED_PACKET_LIMIT 2048
+
+/* The most chunks of a row that one warp keeps in registers. */
+#define CD_WIDE_DEPTH 3
 
 #define CD_WORKER_WARPS (CD_MAX_THREADS / 32 - 1)
 
@@ -48,16 +52,37 @@ CD_RULE bool cd_is_tidy_sum(const struct cd_command *command)
            !(bits & (command->algorithm == CD_BULK ? 15 : 7));
 }
 
-CD_RULE enum cd_routine cd_routine_of(const struct cd_command *command)
+CD_RULE bool cd_is_tidy_norm(const cordee_norm *norm)
 {
-    unsigned op = command->signature.op;
+    return !(((uintptr_t)norm->in | (uintptr_t)norm->residual | (uintptr_t)norm->weight |
+              (uintptr_t)norm->residual_out | (uintptr_t)norm->out | cd_norm_row_bytes(norm)) &
+             7);
+}
 
-    if (op == CORDEE_OP_BARRIER ||
-        (op == CORDEE_OP_ALLREDUCE && command->algorithm != CD_BULK && cd_is_tidy_sum(command)))
+/* Unlike the rest of a plan, this may differ between ranks, since it depends on addresses. */
+CD_RULE enum cd_routine cd_routine_of(const struct cd_command *command,
+                                      const union cd_operands *operands, unsigned op)
+{
+    switch (op) {
+    case CORDEE_OP_BARRIER:
         return CD_ROUTINE_SMALL_SUM;
-    if (cd_is_exchange(op))
-        return op == CORDEE_OP_LOGITS ? CD_ROUTINE_LOGITS : CD_ROUTINE_OFFERS;
-    return command->algorithm == CD_WIDE ? CD_ROUTINE_WIDE_NORM : CD_ROUTINE_OTHER;
+    case CORDEE_OP_ALLREDUCE:
+        return command->algorithm != CD_BULK && cd_is_tidy_sum(command) ? CD_ROUTINE_SMALL_SUM
+                                                                        : CD_ROUTINE_OTHER;
+    case CORDEE_OP_ALLREDUCE_NORM:
+        return command->algorithm == CD_WIDE && cd_is_tidy_norm(&operands->norm)
+                   ? CD_ROUTINE_WIDE_NORM
+                   : CD_ROUTINE_OTHER;
+    case CORDEE_OP_ARGMAX:
+    case CORDEE_OP_MARGIN:
+        return CD_ROUTINE_OFFERS;
+    case CORDEE_OP_MARKOV:
+        return CD_ROUTINE_MARKOV;
+    case CORDEE_OP_LOGITS:
+        return CD_ROUTINE_LOGITS;
+    default:
+        return CD_ROUTINE_OTHER;
+    }
 }
 
 /* A block's part of a message. Whole 32-byte sectors, which keeps a cast output aligned too. */
@@ -92,8 +117,7 @@ CD_RULE void cd_set_grid(struct cd_command *command, const struct cd_terms *term
     command->piece = piece;
     command->slice =
         algorithm == CD_BULK ? terms->bulk_bytes / blocks / 128 * 128 : cd_packet_slice(blocks);
-    command->threads =
-        (uint16_t)(32 + 32 * (worker_warps ? cd_least(worker_warps, CD_WORKER_WARPS) : 1));
+    command->warps = (uint8_t)(1 + (worker_warps ? cd_least(worker_warps, CD_WORKER_WARPS) : 1));
 }
 
 /* A piece in whole rows of `row` bytes, or in whole sectors if that is 0. */
@@ -109,7 +133,8 @@ CD_RULE void cd_plan_message(struct cd_command *command, const struct cd_terms *
     uint32_t blocks = cd_blocks_for(terms, bytes, row ? row : 1024);
     uint64_t piece = cd_piece_of_rows(bytes, blocks, row);
 
-    if (bytes * (terms->ranks - 1) <= (terms->staged ? CD_STAGED_PACKET_LIMIT : CD_PACKET_LIMIT) &&
+    if (bytes * (terms->ranks > 1 ? terms->ranks - 1 : 1) <=
+            (terms->staged ? CD_STAGED_PACKET_LIMIT : CD_PACKET_LIMIT) &&
         2 * cd_round_up(piece, 8) <= cd_packet_slice(blocks)) {
         cd_set_grid(command, terms, CD_PACKETS, blocks, piece, cd_ceil_div(piece, 256));
         return;
@@ -138,15 +163,17 @@ CD_RULE void cd_plan_norm(struct cd_command *command, const struct cd_terms *ter
             ? cd_least(cd_least(terms->max_blocks / norm->rows, 32), cd_ceil_div(chunks, 4))
             : 0;
 
-    if (parts && chunks <= parts * CD_WORKER_WARPS) {
-        uint64_t each = cd_ceil_div(chunks, parts);
+    if (parts && chunks <= parts * CD_WORKER_WARPS * CD_WIDE_DEPTH &&
+        command->bytes * (terms->ranks - 1) <= (uint64_t)2 * CD_PACKET_LIMIT) {
+        uint64_t each = cd_ceil_div(chunks, parts), depth = cd_ceil_div(each, CD_WORKER_WARPS);
 
         parts = cd_ceil_div(chunks, each);
-        cd_set_grid(command, terms, CD_WIDE, (uint32_t)(norm->rows * parts), each, each);
+        cd_set_grid(command, terms, CD_WIDE, (uint32_t)(norm->rows * parts), each,
+                    cd_ceil_div(each, depth));
         command->parts = (uint8_t)parts;
     } else {
         cd_plan_message(command, terms, command->bytes, true, cd_norm_row_bytes(norm));
-        command->threads = CD_MAX_THREADS;
+        command->warps = CD_WORKER_WARPS + 1;
     }
 }
 
@@ -154,15 +181,18 @@ CD_RULE void cd_plan_exchange(struct cd_command *command, const struct cd_terms 
                               const cordee_tokens *tokens)
 {
     bool logits = command->signature.op == CORDEE_OP_LOGITS;
-    uint32_t blocks = cd_blocks_for(terms, tokens->rows, logits ? 1 : 4), parts = 1;
+    uint32_t blocks = cd_blocks_for(terms, tokens->rows, logits ? 1 : 2), parts = 1;
     uint64_t rows = cd_ceil_div(tokens->rows, blocks);
 
     /* A caller's kernel has no barrier between calls, so its blocks keep to their own scratch. */
     if (logits && !terms->fixed)
         parts =
-            (uint32_t)cd_least(cd_least(terms->max_blocks / blocks, 32),
+            (uint32_t)cd_least(terms->max_blocks / blocks,
                                cd_ceil_div((uint64_t)tokens->vocab, (uint64_t)terms->ranks * 4096));
-    cd_set_grid(command, terms, CD_PACKETS, blocks * parts, rows, logits ? CD_WORKER_WARPS : rows);
+    /* A warp merges a row's offers, one to a lane. */
+    parts = (uint32_t)cd_least(parts, 32 / terms->ranks);
+    cd_set_grid(command, terms, CD_PACKETS, blocks * parts, rows,
+                logits ? CD_WORKER_WARPS : rows << (command->signature.op == CORDEE_OP_MARKOV));
     command->parts = (uint8_t)parts;
 }
 
@@ -191,6 +221,7 @@ CD_RULE void cd_plan(struct cd_command *command, const union cd_operands *operan
     }
     /* Ranks that chose differently must not take each other's scratch for their own layout. */
     command->signature.params ^= (uint64_t)command->algorithm << 8 | command->parts;
+    command->routine = (uint8_t)cd_routine_of(command, operands, op);
 }
 
 #endif

@@ -95,12 +95,15 @@ struct Transfers {
         bool current = unfinished && !(after && busy >> (after - 1) & 1), ready;
         uint32_t missing = __reduce_or_sync(ALL_LANES, current ? 1u << steering.transfer.peer : 0);
         Waiter waiter;
+        uint32_t polls = 0;
 
         do {
             ready = current && steering.can_move();
             if (__any_sync(ALL_LANES, ready))
                 break;
-            if (lane_id() == 0)
+            if (polls < FAST_POLLS)
+                polls++;
+            else if (lane_id() == 0)
                 call.ok &= waiter.endure(call.block, call.command, call.round, missing);
         } while (__all_sync(ALL_LANES, call.ok));
         waiter.finish(call.block);

@@ -26,19 +26,14 @@ CD_INLINE bool is_abandoned(const cd_pulse *pulse, uint64_t &heartbeat, uint64_t
     return int64_t(time - seen) > int64_t(limit);
 }
 
-/* One thread's wait. */
+/* One thread's wait, once FAST_POLLS have not been enough. */
 struct Waiter {
-    uint32_t polls = 0;
     uint32_t closed = 0; /* as of its last look at the region */
     bool published = false;
 
     /* Call after each poll that found ranks missing. False once the call has failed. */
     CD_INLINE bool endure(Block &block, const cd_command &command, uint32_t round, uint32_t missing)
     {
-        if (__builtin_expect(polls < FAST_POLLS, 1)) {
-            polls++;
-            return true;
-        }
         if (peek(&block.lane->wiring.mode) != CD_MODE_RUN)
             return false;
         /* The caller has polled since it learnt of the close, so nothing more is on its way. */

@@ -19,7 +19,7 @@ struct PacketWire {
     Call &call;
     const uint32_t start; /* of this block's slice, were it sender 0's */
 
-    CD_INLINE explicit PacketWire(Call &call) : PacketWire(call, call.block.index)
+    CD_INLINE explicit PacketWire(Call &call) : PacketWire(call, call.index)
     {
     }
 
@@ -53,6 +53,13 @@ struct PacketWire {
 
         call.await([&] { return (got = Packets::read(from)).are_of(call.epoch) ? 0 : 1u << peer; });
         return {got.payload()};
+    }
+
+    /* With one peer there is nothing to choose. */
+    CD_INLINE bool get(uint32_t from, uint32_t shot, uint32_t at, Data (&data)[2]) const
+    {
+        data[0] = data[1] = CD_LIKELY(from) ? get_one(call.rank ^ 1, shot, at) : Data{};
+        return call.ok;
     }
 
     /* Polls all of `from` together. */
@@ -89,7 +96,7 @@ struct BulkWire {
 
     CD_INLINE explicit BulkWire(Call &call)
         : call(call),
-          start(cd_bulk_at(call.ranks, call.epoch % 2 * 2) + call.block.index * call.command.slice)
+          start(cd_bulk_at(call.ranks, call.epoch % 2 * 2) + call.index * call.command.slice)
     {
     }
 

@@ -135,10 +135,15 @@ void cast_stage(struct cast *cast, enum mode mode, int calls, size_t count)
     play(cast, EVERYONE, act_prepare, 0);
 }
 
-void cast_recover(struct cast *cast)
+void cast_reset(struct cast *cast)
 {
     play(cast, EVERYONE, act_set_timeout, TEST_TIMEOUT);
     play(cast, EVERYONE, act_reset, 0);
+}
+
+void cast_recover(struct cast *cast)
+{
+    cast_reset(cast);
     cast_step(cast);
 }
 

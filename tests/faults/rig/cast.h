@@ -105,6 +105,9 @@ void cast_stage(struct cast *cast, enum mode mode, int calls, size_t count);
 /* Restores the timeouts, resets the group and runs the staged step. */
 void cast_recover(struct cast *cast);
 
+/* Its first half. Calls report a fault even while they are captured, so a new graph comes after. */
+void cast_reset(struct cast *cast);
+
 /* Replaces ranks that have ended, and runs the staged step. Only the newcomers prepare it. */
 void cast_replace(struct cast *cast, uint64_t ranks);
 
