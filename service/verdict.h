@@ -5,7 +5,10 @@
 
 #include "shm/region.h"
 
+/* Waking costs most of what an idle rank uses. Either period keeps a timeout within 10 ms of due.
+ */
 #define CD_TICK CORDEE_MS(5)
+#define CD_IDLE_TICK CORDEE_MS(9)
 
 /* A longer gap between two ticks means that the watchdog itself was frozen. */
 #define CD_FREEZE CORDEE_MS(50)

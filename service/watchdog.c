@@ -16,6 +16,8 @@
 /* A peer whose heartbeat is this old gets its lock looked at, in case its futex did not fire. */
 #define SUSPICION CORDEE_MS(100)
 
+#define IDLE_AFTER CORDEE_MS(250)
+
 /* How long fail-stop waits for its report to be written. */
 #define REPORT_LIMIT CORDEE_SECONDS(1)
 
@@ -125,6 +127,14 @@ static void tick(struct cd_watchdog *watchdog, uint64_t now)
         report(watchdog, now);
 }
 
+static uint64_t next_tick(const struct cd_watchdog *watchdog, uint64_t now)
+{
+    uint64_t due = watchdog->watch.due;
+    bool idle = due == UINT64_MAX && cd_since(watchdog->group->slot->progressed, now) > IDLE_AFTER;
+
+    return cd_max(cd_min(due, now + (idle ? CD_IDLE_TICK : CD_TICK)), now + CD_US(100));
+}
+
 static void *run(void *argument)
 {
     struct cd_watchdog *watchdog = argument;
@@ -146,8 +156,7 @@ static void *run(void *argument)
         tick(watchdog, now);
         if (!watchdog->started)
             cd_futex_ring(&watchdog->started);
-        cd_ticker_sleep_until(&ticker,
-                              cd_max(cd_min(watchdog->watch.due, now + CD_TICK), now + CD_US(100)));
+        cd_ticker_sleep_until(&ticker, next_tick(watchdog, now));
     }
     cd_life_end(&life);
     cd_ticker_close(&ticker);

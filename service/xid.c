@@ -11,7 +11,7 @@
 #include "shm/thread.h"
 #include "shm/wait.h"
 
-#define PERIOD CORDEE_MS(100)
+#define PERIOD CORDEE_MS(500)
 #define STOP_LIMIT CORDEE_SECONDS(5)
 
 /* The little of NVML's ABI that is needed. Not every toolkit ships its header. */

@@ -363,8 +363,8 @@ typedef struct cordee_header {
 } cordee_header;
 
 /*
- * The progress of any rank on a channel. A CUDA rank's figures are up to 50 ms old, except just
- * after its cordee_wait_idle().
+ * The progress of any rank on a channel. A CUDA rank's figures are up to 50 ms old, or 250 ms if it
+ * has been idle, except just after its cordee_wait_idle().
  */
 cordee_status cordee_get_header(cordee_group *group, int rank, uint32_t channel,
                                 cordee_header *header);

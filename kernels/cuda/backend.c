@@ -65,6 +65,7 @@ static cordee_status cuda_bind(struct cd_backend *backend)
     cd_device_leave(pushed);
     CD_TRY(status);
     CD_TRY(cd_cuda_disarm(backend, CD_MODE_MUTED));
+    cuda->bound = cd_now();
     return cd_thread_start(&cuda->keeper, "cordee-keeper", cd_cuda_keep, cuda);
 }
 

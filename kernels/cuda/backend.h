@@ -53,6 +53,7 @@ struct cd_cuda {
     bool stuck;        /* the last drain did not finish */
 
     struct cd_thread keeper;
+    uint64_t bound; /* when it began */
     uint32_t keeper_bell;
     uint32_t closing;
 

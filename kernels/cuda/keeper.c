@@ -11,6 +11,7 @@
 #include "shm/wait.h"
 
 #define PROBE_PERIOD CORDEE_MS(50)
+#define IDLE_PROBE_PERIOD CORDEE_MS(250)
 #define TEND_PERIOD CD_US(250)
 
 cordee_status cd_cuda_give_up(struct cd_cuda *cuda)
@@ -86,6 +87,13 @@ static bool tend_all(struct cd_cuda *cuda)
     return active;
 }
 
+static bool is_idle(const struct cd_cuda *cuda)
+{
+    const struct cd_slot *slot = cd_slot(cuda->base.region, cuda->base.rank);
+
+    return cd_since(cd_max(cd_load(&slot->progressed), cuda->bound), cd_now()) > CORDEE_MS(500);
+}
+
 void *cd_cuda_keep(void *argument)
 {
     struct cd_cuda *cuda = argument;
@@ -106,7 +114,7 @@ void *cd_cuda_keep(void *argument)
                 cd_cuda_lost(cuda, result == CUDA_SUCCESS ? copy_logs(cuda) : result,
                              "a kernel or copy") == CORDEE_FAULT_DEVICE)
                 return NULL;
-            next_probe = cd_now() + PROBE_PERIOD;
+            next_probe = cd_now() + (is_idle(cuda) ? IDLE_PROBE_PERIOD : PROBE_PERIOD);
         }
         cd_futex_wait(&cuda->keeper_bell, bell,
                       active ? TEND_PERIOD : cd_since(cd_now(), next_probe));

@@ -3,7 +3,8 @@
 #include "resident.cuh"
 
 /* Two of the largest blocks fit a multiprocessor, which is what the block cap counts on. */
-#define CD_KERNEL extern "C" __global__ __launch_bounds__(CD_MAX_THREADS, 2) void
+#define CD_KERNEL_OF(threads) extern "C" __global__ __launch_bounds__(threads, 2) void
+#define CD_KERNEL CD_KERNEL_OF(CD_MAX_THREADS)
 
 namespace cd
 {
@@ -52,18 +53,19 @@ CD_INLINE void stream(cd_lane *lane, const Work<OPERAND_BYTES> &work)
 
 } // namespace cd
 
-#define CD_STREAM_KERNEL(name, Routine, operand_bytes)                                             \
-    CD_KERNEL name(cd_lane *lane, const __grid_constant__ cd::Work<operand_bytes> work)            \
+#define CD_STREAM_KERNEL(name, Routine, threads, operand_bytes)                                    \
+    CD_KERNEL_OF(threads)                                                                          \
+    name(cd_lane *lane, const __grid_constant__ cd::Work<operand_bytes> work)                      \
     {                                                                                              \
         cd::touch(work);                                                                           \
         cd::stream<cd::Routine>(lane, work);                                                       \
     }
 
-CD_STREAM_KERNEL(cordee_small_sum, SmallSum, 8)
-CD_STREAM_KERNEL(cordee_wide_norm, WideNorm<true>, sizeof(cordee_norm))
-CD_STREAM_KERNEL(cordee_offers, Offers, sizeof(cd_exchange))
-CD_STREAM_KERNEL(cordee_markov, Markov, sizeof(cd_exchange))
-CD_STREAM_KERNEL(cordee_logits, Logits, sizeof(cd_exchange))
+CD_STREAM_KERNEL(cordee_small_sum, SmallSum, CD_MAX_THREADS, 8)
+CD_STREAM_KERNEL(cordee_wide_norm, WideNorm<true>, CD_MAX_THREADS, sizeof(cordee_norm))
+CD_STREAM_KERNEL(cordee_offers, Offers, CD_MAX_THREADS, sizeof(cd_exchange))
+CD_STREAM_KERNEL(cordee_markov, Markov, 32 * (CD_MARKOV_WARPS + 1), sizeof(cd_exchange))
+CD_STREAM_KERNEL(cordee_logits, Logits, CD_MAX_THREADS, sizeof(cd_exchange))
 
 CD_KERNEL cordee_other(cd_lane *lane, const __grid_constant__ cd::Work<CD_OPERAND_BYTES> given)
 {

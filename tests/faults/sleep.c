@@ -115,7 +115,7 @@ TEST_WITHIN(300, BOTH_BACKENDS, an_idle_rank_is_healthy_and_costs_under_a_hundre
            CD_DURATION_SYNTAX);
     play(cast, EVERYONE, act_ready, 0);
     play(cast, EVERYONE, act_set_timeout, SHORT_TIMEOUT);
-    cd_sleep(CORDEE_MS(100));
+    cd_sleep(CORDEE_SECONDS(1));
     uint64_t start = cd_now();
     for (int r = 0; r < 2; r++)
         used[r] = cpu_time(cast->crew.pids[r]);

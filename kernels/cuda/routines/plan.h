@@ -35,6 +35,10 @@ enum cd_routine {
 /* The most chunks of a row that one warp keeps in registers. */
 #define CD_WIDE_DEPTH 3
 
+/* Rows to a block. A grid of one block ends sooner, and markov takes two warps a row. */
+#define CD_EXCHANGE_ROWS 4
+#define CD_MARKOV_WARPS (2 * CD_EXCHANGE_ROWS)
+
 #define CD_WORKER_WARPS (CD_MAX_THREADS / 32 - 1)
 
 CD_RULE bool cd_is_plain_sum(const struct cd_signature *signature)
@@ -181,7 +185,7 @@ CD_RULE void cd_plan_exchange(struct cd_command *command, const struct cd_terms 
                               const cordee_tokens *tokens)
 {
     bool logits = command->signature.op == CORDEE_OP_LOGITS;
-    uint32_t blocks = cd_blocks_for(terms, tokens->rows, logits ? 1 : 2), parts = 1;
+    uint32_t blocks = cd_blocks_for(terms, tokens->rows, logits ? 1 : CD_EXCHANGE_ROWS), parts = 1;
     uint64_t rows = cd_ceil_div(tokens->rows, blocks);
 
     /* A caller's kernel has no barrier between calls, so its blocks keep to their own scratch. */
@@ -191,8 +195,9 @@ CD_RULE void cd_plan_exchange(struct cd_command *command, const struct cd_terms 
                                cd_ceil_div((uint64_t)tokens->vocab, (uint64_t)terms->ranks * 4096));
     /* A warp merges a row's offers, one to a lane. */
     parts = (uint32_t)cd_least(parts, 32 / terms->ranks);
-    cd_set_grid(command, terms, CD_PACKETS, blocks * parts, rows,
-                logits ? CD_WORKER_WARPS : rows << (command->signature.op == CORDEE_OP_MARKOV));
+    cd_set_grid(command, terms, CD_PACKETS, blocks * parts, rows, logits ? CD_WORKER_WARPS : rows);
+    if (command->signature.op == CORDEE_OP_MARKOV && rows)
+        command->warps = (uint8_t)(1 + cd_least(2 * rows, (uint64_t)CD_MARKOV_WARPS));
     command->parts = (uint8_t)parts;
 }
 
