@@ -13,20 +13,20 @@ cordee_status cordee_check(cordee_group *group)
     return cd_check(group);
 }
 
-cordee_status cordee_get_fault(cordee_group *group, cordee_fault *result)
+cordee_status cordee_get_fault(cordee_group *group, cordee_fault *fault)
 {
-    cordee_fault fault;
+    cordee_fault elected;
 
     CD_TRY(cd_check_handle(group));
     /* The two differ only while another thread is in the middle of the election. */
     for (int tries = 0; tries < 1000; tries++, cd_sleep(CD_US(100))) {
         cordee_status kind = cd_poll(group);
 
-        fault = cd_latch_read(&group->region);
-        if (kind == CORDEE_OK || fault.kind != CORDEE_OK)
+        elected = cd_latch_read(&group->region);
+        if (kind == CORDEE_OK || elected.kind != CORDEE_OK)
             break;
     }
-    return cd_struct_out("fault", result, &fault, sizeof(fault));
+    return cd_struct_out("fault", fault, &elected, sizeof(elected));
 }
 
 int cordee_format_fault(const cordee_fault *fault, char *text, size_t size)
@@ -139,14 +139,14 @@ cordee_status cordee_get_health(cordee_group *group, cordee_health *health)
 }
 
 cordee_status cordee_get_header(cordee_group *group, int rank, uint32_t channel,
-                                cordee_header *result)
+                                cordee_header *header)
 {
     CD_TRY(cd_check_handle(group));
     CD_TRY(cd_check_rank(group, "rank", rank));
     CD_TRY(cd_check_channel(group, channel));
     const struct cd_port *port = cd_port(&group->region, rank, (int)channel);
     bool failed = cd_acquire(&port->latch.op);
-    cordee_header header = {
+    cordee_header own = {
         .error = failed ? cd_poll(group) : CORDEE_OK,
         .epoch = cd_load(&port->log.sequence),
         .in_flight = cd_in_flight(port),
@@ -154,7 +154,7 @@ cordee_status cordee_get_header(cordee_group *group, int rank, uint32_t channel,
         .completed = cd_load(&port->log.succeeded),
     };
 
-    return cd_struct_out("header", result, &header, sizeof(header));
+    return cd_struct_out("header", header, &own, sizeof(own));
 }
 
 cordee_status cordee_wait_idle(cordee_group *group, uint64_t timeout)

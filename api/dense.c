@@ -27,7 +27,7 @@ static void cut(struct cd_request *request, const char *name, const size_t *coun
 {
     if (name && !counts)
         CD_REQUIRE(request, cd_invalid("%s is NULL; it must have a count for each rank", name));
-    split->starts[0] = split->starts[1] = split->longest = split->hash = 0;
+    *split = (struct split){0};
     for (int rank = 0; rank < request->ranks; rank++) {
         uint64_t share = counts ? counts[rank] : count;
 
@@ -170,24 +170,24 @@ static cordee_status check_norm(const cordee_norm *norm)
     return CORDEE_OK;
 }
 
-cordee_status cordee_allreduce_norm(cordee_group *group, const cordee_norm *given,
+cordee_status cordee_allreduce_norm(cordee_group *group, const cordee_norm *norm,
                                     const cordee_call *call)
 {
     struct cd_request request, *r = &request;
     struct cd_command *command = &request.work.command;
-    cordee_norm norm = {0};
+    cordee_norm own = {0};
 
     cd_request_begin(r, group, call, CORDEE_OP_ALLREDUCE_NORM);
-    CD_REQUIRE(r, cd_struct_in("norm", given, &norm, sizeof(norm)));
-    CD_REQUIRE(r, check_norm(&norm));
-    uint64_t count = norm.rows * norm.width;
-    unsigned size = cd_type_size(norm.type);
-    struct cd_range in = cd_request_buffer(r, "norm.in", norm.in, count, size);
-    struct cd_range residual = cd_request_buffer(r, "norm.residual", norm.residual, count, size);
+    CD_REQUIRE(r, cd_struct_in("norm", norm, &own, sizeof(own)));
+    CD_REQUIRE(r, check_norm(&own));
+    uint64_t count = own.rows * own.width;
+    unsigned size = cd_type_size(own.type);
+    struct cd_range in = cd_request_buffer(r, "norm.in", own.in, count, size);
+    struct cd_range residual = cd_request_buffer(r, "norm.residual", own.residual, count, size);
     struct cd_range weight =
-        cd_request_buffer(r, "norm.weight", norm.weight, count ? norm.width : 0, size);
-    struct cd_range sum = cd_request_buffer(r, "norm.residual_out", norm.residual_out, count, size);
-    struct cd_range out = cd_request_buffer(r, "norm.out", norm.out, count, size);
+        cd_request_buffer(r, "norm.weight", own.weight, count ? own.width : 0, size);
+    struct cd_range sum = cd_request_buffer(r, "norm.residual_out", own.residual_out, count, size);
+    struct cd_range out = cd_request_buffer(r, "norm.out", own.out, count, size);
 
     cd_request_in_place(r, in, 0, out);
     cd_request_in_place(r, residual, 0, sum);
@@ -197,11 +197,11 @@ cordee_status cordee_allreduce_norm(cordee_group *group, const cordee_norm *give
     cd_request_apart(r, sum, in);
     cd_request_apart(r, sum, weight);
 
-    cd_sign_reduction(command, norm.in, norm.out, count, norm.type, norm.type, CORDEE_SUM);
+    cd_sign_reduction(command, own.in, own.out, count, own.type, own.type, CORDEE_SUM);
     command->signature.params =
-        cd_mix(cd_mix(cd_mix(0, norm.width), cd_float_bits(norm.epsilon)), norm.bias != 0);
-    command->operand_bytes = sizeof(norm);
-    request.work.operands.norm = norm;
+        cd_mix(cd_mix(cd_mix(0, own.width), cd_float_bits(own.epsilon)), own.bias != 0);
+    command->operand_bytes = sizeof(own);
+    request.work.operands.norm = own;
     return cd_request_issue(r);
 }
 

@@ -29,7 +29,7 @@ cordee_status cd_check_duration(const char *what, uint64_t duration);
 cordee_status cd_struct_in(const char *what, const void *theirs, void *ours, size_t size);
 cordee_status cd_struct_out(const char *what, void *theirs, const void *ours, size_t size);
 
-cordee_status cd_resolve_options(const cordee_options *options, struct cd_config *config);
+cordee_status cd_resolve_options(const cordee_options *given, struct cd_config *config);
 
 /*
  * Runs job(context, 0 .. count - 1) side by side, since each may wait for the others. Gives the

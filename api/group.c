@@ -106,11 +106,11 @@ void cordee_destroy(cordee_group *group)
         cd_group_destroy(group);
 }
 
-cordee_status cordee_get_info(const cordee_group *group, cordee_info *result)
+cordee_status cordee_get_info(const cordee_group *group, cordee_info *info)
 {
     CD_TRY(cd_check_handle(group));
     const struct cd_region *region = &group->region;
-    cordee_info info = {
+    cordee_info own = {
         .rank = group->config.rank,
         .world_size = region->world_size,
         .backend = group->config.backend,
@@ -125,9 +125,9 @@ cordee_status cordee_get_info(const cordee_group *group, cordee_info *result)
         .region_bytes = region->bytes,
     };
 
-    memcpy(info.name, group->config.name, sizeof(info.name));
-    memcpy(info.fallback, group->fallback, sizeof(info.fallback));
-    return cd_struct_out("info", result, &info, sizeof(info));
+    memcpy(own.name, group->config.name, sizeof(own.name));
+    memcpy(own.fallback, group->fallback, sizeof(own.fallback));
+    return cd_struct_out("info", info, &own, sizeof(own));
 }
 
 struct regrouping {

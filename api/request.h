@@ -25,7 +25,7 @@ struct cd_range {
     uint64_t bytes;
 };
 
-void cd_request_begin(struct cd_request *request, cordee_group *group, const cordee_call *call,
+void cd_request_begin(struct cd_request *request, cordee_group *group, const cordee_call *given,
                       cordee_op op);
 cordee_status cd_request_issue(struct cd_request *request);
 

@@ -40,7 +40,7 @@ struct cordee_group {
 };
 
 /* setup.c */
-cordee_status cd_group_create(const struct cd_config *config, struct cordee_group **group);
+cordee_status cd_group_create(const struct cd_config *config, struct cordee_group **result);
 
 /* close.c. cd_group_free() takes a half-built group, and tells no peer. */
 void cd_group_destroy(struct cordee_group *group);

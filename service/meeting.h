@@ -40,7 +40,7 @@ struct cd_agenda {
 struct cd_meeting;
 
 /* Returns once every rank is there. */
-cordee_status cd_meeting_open(const struct cd_agenda *agenda, struct cd_meeting **meeting);
+cordee_status cd_meeting_open(const struct cd_agenda *agenda, struct cd_meeting **result);
 void cd_meeting_close(struct cd_meeting *meeting);
 
 /*

@@ -9,7 +9,7 @@
 #include "service/group.h"
 #include "shm/error.h"
 
-cordee_status cd_notifier_start(struct cordee_group *group, struct cd_notifier **notifier);
+cordee_status cd_notifier_start(struct cordee_group *group, struct cd_notifier **result);
 
 /* Delivers what is queued. False if the thread is stuck, and still uses the group. */
 bool cd_notifier_stop(struct cd_notifier *notifier);

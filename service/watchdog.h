@@ -6,7 +6,7 @@
 #include "service/group.h"
 
 /* Returns once the thread has tied the rank's life to its own. */
-cordee_status cd_watchdog_start(struct cordee_group *group, struct cd_watchdog **watchdog);
+cordee_status cd_watchdog_start(struct cordee_group *group, struct cd_watchdog **result);
 void cd_watchdog_stop(struct cd_watchdog *watchdog);
 
 /* Raises any rank's death or poison. After another fault, that escalates the remedy. */

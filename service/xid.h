@@ -8,7 +8,7 @@
 /* False for the Xids that an application's own error causes. */
 bool cd_xid_is_fatal(uint64_t xid);
 
-cordee_status cd_xid_watch_start(struct cordee_group *group, struct cd_xid_watch **watch);
+cordee_status cd_xid_watch_start(struct cordee_group *group, struct cd_xid_watch **result);
 
 /* False if the thread is stuck in NVML, and still uses the group. */
 bool cd_xid_watch_stop(struct cd_xid_watch *watch);

@@ -39,14 +39,14 @@ const char *cd_error(void)
 
 void cd_copy_text(char *to, size_t size, const char *from)
 {
-    size_t length = from ? strnlen(from, size) : 0;
+    from = from ? from : "";
+    size_t length = strnlen(from, size);
 
     if (length == size) {
         length--;
         while (length > 0 && (from[length] & 0xc0) == 0x80)
             length--;
     }
-    if (length)
-        memcpy(to, from, length);
+    memcpy(to, from, length);
     to[length] = '\0';
 }

@@ -99,7 +99,7 @@ cordee_status cd_cuda_launch(struct cd_backend *backend, int channel, struct cd_
 void cd_cuda_expose(struct cd_backend *backend, int channel, cordee_device_handle *handle);
 
 /* keeper.c */
-void *cd_cuda_keep(void *cuda);
+void *cd_cuda_keep(void *argument);
 cordee_status cd_cuda_drain(struct cd_backend *backend, enum cd_drain scope, uint64_t deadline);
 
 /* With the context current: copies the logs into the region, and waits for the control stream. */

@@ -31,7 +31,7 @@ static void fold_round(const struct cd_host_call *call, const char *own, size_t 
 /* Bytes of input for each byte of output. */
 static size_t shrinkage(const struct cd_command *command)
 {
-    return cd_type_size(command->signature.type) / cd_type_size(command->signature.out_type);
+    return command->signature.type == command->signature.out_type ? 1 : 2;
 }
 
 static bool one_shot(struct cd_host_call *call, const char *in, char *out, size_t bytes)
