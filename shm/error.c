@@ -39,7 +39,10 @@ const char *cd_error(void)
 
 void cd_copy_text(char *to, size_t size, const char *from)
 {
-    from = from ? from : "";
+    if (!from) {
+        *to = '\0';
+        return;
+    }
     size_t length = strnlen(from, size);
 
     if (length == size) {
