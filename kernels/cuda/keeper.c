@@ -32,6 +32,11 @@ cordee_status cd_cuda_lost(struct cd_cuda *cuda, CUresult result, const char *fu
     return cd_cuda_give_up(cuda);
 }
 
+static cordee_status undrained(const struct cd_cuda *cuda)
+{
+    return cd_fail(CORDEE_ERR_DEADLINE, "%s does not drain", cd_uuid(cuda->base.uuid).text);
+}
+
 static CUresult copy_logs(const struct cd_cuda *cuda)
 {
     CUresult result = CUDA_SUCCESS;
@@ -61,7 +66,7 @@ static cordee_status await_stream(struct cd_cuda *cuda, CUstream stream, uint64_
         cd_doze(&pace);
     swap_capture_mode(mode);
     if (result == CUDA_ERROR_NOT_READY)
-        return cd_fail(CORDEE_ERR_DEADLINE, "%s does not drain", cd_uuid(cuda->base.uuid).text);
+        return undrained(cuda);
     return cd_cuda_lost(cuda, result, "a kernel or copy");
 }
 
@@ -139,7 +144,7 @@ static cordee_status drain_context(struct cd_cuda *cuda, uint64_t deadline)
         if (cd_thread_join_by(&cuda->drainer, deadline))
             return cd_cuda_lost(cuda, cuda->drained, "cuCtxSynchronize");
     }
-    return cd_fail(CORDEE_ERR_DEADLINE, "%s does not drain", cd_uuid(cuda->base.uuid).text);
+    return undrained(cuda);
 }
 
 static cordee_status drain(struct cd_cuda *cuda, enum cd_drain scope, uint64_t deadline)
@@ -157,7 +162,7 @@ cordee_status cd_cuda_drain(struct cd_backend *backend, enum cd_drain scope, uin
     struct timespec until = cd_timespec(deadline);
 
     if (pthread_mutex_clocklock(&cuda->drain_mutex, CLOCK_MONOTONIC, &until))
-        return cd_fail(CORDEE_ERR_DEADLINE, "%s does not drain", cd_uuid(backend->uuid).text);
+        return undrained(cuda);
     bool pushed = cd_device_enter(cuda->device);
     cordee_status status = drain(cuda, scope, deadline);
     cuda->stuck = status == CORDEE_ERR_DEADLINE;
