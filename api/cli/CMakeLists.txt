@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 # The objects are a target of their own so that tests can link them with a fault injected.
-file(GLOB sources CONFIGURE_DEPENDS *.c bench/*.c operate/*.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c bench/*.c chaos/*.c doctor/*.c operate/*.c)
 add_library(cordee_cli_objects OBJECT ${sources})
 target_link_libraries(cordee_cli_objects PUBLIC cordee_supervisor)
 if(CORDEE_HAVE_CUDA)
