@@ -59,6 +59,11 @@ cordee_status cordee_rendezvous(cordee_group *group, void *buffer, const cordee_
     return cordee_rendezvous_all(&group, &buffer, 1, shape, handle);
 }
 
+cordee_status cordee_symmetric_retire(cordee_symmetric handle)
+{
+    return cd_handle_retire(handle);
+}
+
 cordee_status cordee_symmetric_close(cordee_symmetric handle)
 {
     return cd_handle_close(handle);

@@ -97,8 +97,8 @@ cordee_status cordee_rendezvous_all(cordee_group *const *groups, void *const *bu
 
 /* ---- The handle ----
  *
- * These give CORDEE_ERR_STATE once the handle is closed, its group is destroyed, or one of its
- * ranks is replaced. Closing always works.
+ * These give CORDEE_ERR_STATE once the handle is retired or closed, its group is destroyed, or one
+ * of its ranks is replaced. Retiring and closing always work.
  */
 
 typedef struct cordee_symmetric_info {
@@ -141,6 +141,12 @@ cordee_status cordee_symmetric_wait(cordee_symmetric handle, int peer, uint32_t 
 
 /* Collective. Orders all ranks' accesses before it ahead of all those after it. */
 cordee_status cordee_symmetric_barrier(cordee_symmetric handle, const cordee_call *call);
+
+/*
+ * Ends the handle's use as closing does, but leaves its pointers valid until it is closed: for a
+ * language in which they are objects that may outlive it. Local. Retiring again does nothing.
+ */
+cordee_status cordee_symmetric_retire(cordee_symmetric handle);
 
 /*
  * Unmaps the peers' buffers and lets go of this rank's. Local. Closing again, or closing 0, does

@@ -41,7 +41,7 @@ const struct cd_handle *cd_handle_cached(const struct cordee_group *group, const
 {
     for (const struct cd_handle *handle = handles; handle; handle = handle->next)
         if (handle->group == group && handle->buffers.starts[handle->rank] == buffer &&
-            !handle->closed && !handle->block->freed && !is_stale(handle) &&
+            !handle->closed && !handle->retired && !handle->block->freed && !is_stale(handle) &&
             !memcmp(&handle->shape, shape, sizeof(*shape)))
             return handle;
     return NULL;
@@ -65,8 +65,9 @@ static cordee_status take(cordee_symmetric id, struct cd_handle **result)
     struct cd_handle *handle;
 
     CD_TRY(find(id, &handle));
-    if (!handle)
-        return cd_fail(CORDEE_ERR_STATE, "the symmetric handle is closed");
+    if (!handle || handle->retired)
+        return cd_fail(CORDEE_ERR_STATE, "the symmetric handle is %s",
+                       handle ? "retired" : "closed");
     if (!handle->group)
         return cd_fail(CORDEE_ERR_STATE,
                        "the symmetric handle's group is destroyed; it can only be closed");
@@ -97,6 +98,23 @@ static void withdraw(struct cd_handle *handle)
     if (handle->window)
         cd_window_remove(handle->group, handle->window);
     handle->window = 0;
+}
+
+static cordee_status retire(cordee_symmetric id)
+{
+    struct cd_handle *handle;
+
+    CD_TRY(find(id, &handle));
+    if (handle) {
+        handle->retired = true;
+        withdraw(handle);
+    }
+    return CORDEE_OK;
+}
+
+cordee_status cd_handle_retire(cordee_symmetric id)
+{
+    return CD_LOCKED(retire(id));
 }
 
 /* Frees a group's handles that were closed by a given time, once its calls are known to be over. */

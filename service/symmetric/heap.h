@@ -28,12 +28,13 @@ struct cd_spread {
     char *starts[CORDEE_MAX_RANKS];
 };
 
-/* Only `next`, `users`, `closed`, `window` and `group` change once it is listed. */
+/* Only `next`, `users`, `closed`, `retired`, `window` and `group` change once it is listed. */
 struct cd_handle {
     struct cd_handle *next;
     cordee_symmetric id;
     unsigned users;  /* calls on other threads */
     uint64_t closed; /* 0, or its place among closes; it stays listed while its memory is in use */
+    bool retired;
     uint32_t window;
     struct cordee_group *group; /* NULL once it is destroyed */
     uint64_t replacements;      /* the group's count at the rendezvous */
@@ -68,6 +69,7 @@ const struct cd_handle *cd_handle_cached(const struct cordee_group *group, const
  */
 cordee_status cd_handle_take(cordee_symmetric id, struct cd_handle **handle);
 cordee_status cd_handle_give_back(struct cd_handle *handle, cordee_status status);
+cordee_status cd_handle_retire(cordee_symmetric id);
 cordee_status cd_handle_close(cordee_symmetric id);
 
 /* Keeps collectives away from the old ranks' memory. Call it in a replace, with all calls ended. */

@@ -211,6 +211,28 @@ TEST_IN(BOTH_BACKENDS, a_handle_refuses_bad_arguments_and_use_after_its_end)
     spread_close(&orphan);
 }
 
+TEST_IN(BOTH_BACKENDS, a_retired_handle_keeps_its_pointers_and_is_not_given_again)
+{
+    struct team *team = team_create(mode, 2, NULL);
+    struct spread old = spread_open(team->ranks, 2, 0, 256);
+    void *peers = buffer_of(old.handles[0], 1);
+    cordee_symmetric fresh[2];
+
+    expect_ok(cordee_symmetric_retire(old.handles[0]));
+    expect_ok(cordee_symmetric_retire(old.handles[0]));
+    expect_ok(cordee_symmetric_close(old.handles[1]));
+    expect_unusable(old.handles[0], "is retired");
+    buffer_fill(mode, peers, 7, 256);
+    expect(buffer_is_all(mode, old.buffers[1], 7, 256), "the mapping went with the retirement");
+
+    expect_ok(cordee_rendezvous_all(team->groups, old.buffers, 2, SHAPE(CORDEE_U8, 256), fresh));
+    expect(fresh[0] != old.handles[0], "the rendezvous gave the retired handle");
+    for (int rank = 0; rank < 2; rank++)
+        expect_ok(cordee_symmetric_close(fresh[rank]));
+    spread_close(&old);
+    team_destroy(team);
+}
+
 TEST_IN(ON_RESIDENT, a_staged_group_has_no_symmetric_memory)
 {
     struct team *team =
