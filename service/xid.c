@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "service/xid.h"
 
-#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "service/notifier.h"
+#include "service/topology/nvml.h"
 #include "shm/clock.h"
 #include "shm/latch.h"
 #include "shm/thread.h"
@@ -13,27 +13,6 @@
 
 #define PERIOD CORDEE_MS(500)
 #define STOP_LIMIT CORDEE_SECONDS(5)
-
-/* The little of NVML's ABI that is needed. Not every toolkit ships its header. */
-#define NVML_XID_EVENT 0x8ull
-
-struct nvml_event {
-    void *device;
-    unsigned long long type;
-    unsigned long long data;
-    unsigned gpu_instance;
-    unsigned compute_instance;
-};
-
-struct nvml {
-    int (*init)(void);
-    int (*shutdown)(void);
-    int (*find)(const char *uuid, void **device);
-    int (*create_set)(void **set);
-    int (*subscribe)(void *device, unsigned long long types, void *set);
-    int (*wait)(void *set, struct nvml_event *event, unsigned milliseconds);
-    int (*free_set)(void *set);
-};
 
 struct cd_xid_watch {
     struct cordee_group *group;
@@ -44,28 +23,6 @@ struct cd_xid_watch {
 bool cd_xid_is_fatal(uint64_t xid)
 {
     return xid != 13 && xid != 31 && xid != 43 && xid != 45 && xid != 68 && xid != 109;
-}
-
-static bool load(struct nvml *nvml)
-{
-    void *library = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL);
-    const struct {
-        const char *name;
-        void **pointer;
-    } entries[] = {
-        {"nvmlInit_v2", (void **)&nvml->init},
-        {"nvmlShutdown", (void **)&nvml->shutdown},
-        {"nvmlDeviceGetHandleByUUID", (void **)&nvml->find},
-        {"nvmlEventSetCreate", (void **)&nvml->create_set},
-        {"nvmlDeviceRegisterEvents", (void **)&nvml->subscribe},
-        {"nvmlEventSetWait_v2", (void **)&nvml->wait},
-        {"nvmlEventSetFree", (void **)&nvml->free_set},
-    };
-
-    for (size_t i = 0; i < sizeof(entries) / sizeof(*entries); i++)
-        if (!library || !(*entries[i].pointer = dlsym(library, entries[i].name)))
-            return false;
-    return true;
 }
 
 static void handle(struct cordee_group *group, unsigned long long xid)
@@ -81,31 +38,32 @@ static void handle(struct cordee_group *group, unsigned long long xid)
                       text);
 }
 
-static void listen_to(struct cd_xid_watch *watch, const struct nvml *nvml)
+static void listen_to(struct cd_xid_watch *watch, const struct cd_nvml *nvml)
 {
-    struct nvml_event event;
+    struct cd_nvml_event event;
     void *device, *set;
 
-    if (nvml->find(cd_uuid(watch->group->slot->uuid).text, &device) || nvml->create_set(&set))
+    if (cd_nvml_find(nvml, cd_uuid(watch->group->slot->uuid).text, &device) != CORDEE_OK ||
+        nvml->nvmlEventSetCreate(&set))
         return;
-    if (!nvml->subscribe(device, NVML_XID_EVENT, set)) {
+    if (!nvml->nvmlDeviceRegisterEvents(device, CD_NVML_XID_EVENT, set)) {
         while (!cd_acquire(&watch->stopping)) {
-            if (nvml->wait(set, &event, 0))
+            if (nvml->nvmlEventSetWait_v2(set, &event, 0))
                 cd_futex_wait(&watch->stopping, 0, PERIOD);
-            else if (event.type & NVML_XID_EVENT)
+            else if (event.type & CD_NVML_XID_EVENT)
                 handle(watch->group, event.data);
         }
     }
-    nvml->free_set(set);
+    nvml->nvmlEventSetFree(set);
 }
 
 static void *run(void *argument)
 {
-    struct nvml nvml;
+    struct cd_nvml nvml;
 
-    if (load(&nvml) && !nvml.init()) {
+    if (cd_nvml_open(&nvml) == CORDEE_OK) {
         listen_to(argument, &nvml);
-        nvml.shutdown();
+        cd_nvml_close(&nvml);
     }
     return NULL;
 }

@@ -6,7 +6,7 @@
 
 #include "service/xid.h"
 #include "tests/faults/rig/cast.h"
-#include "tests/faults/rig/nvml.h"
+#include "tests/nvml/nvml.h"
 
 #define UUID "GPU-abababab-abab-abab-abab-abababababab"
 
@@ -18,11 +18,12 @@ static cordee_status act_watch(struct rank *rank, struct part *part)
 
     (void)part;
     /* Once it is loaded, the library's dlopen() finds it by its soname. */
-    test_sibling("xid/libnvidia-ml.so.1", path);
+    test_sibling(FAKE_NVML_LIBRARY, path);
     void *library = dlopen(path, RTLD_NOW);
 
     expect(library, "%s", dlerror());
     nvml = dlsym(library, "fake_nvml");
+    nvml->gpus[nvml->count++] = (struct fake_gpu){.uuid = UUID};
     memset(rank->group->slot->uuid, 0xab, sizeof(rank->group->slot->uuid));
     return cd_xid_watch_start(rank->group, &rank->group->xid_watch);
 }
@@ -33,7 +34,6 @@ static cordee_status act_report(struct rank *rank, struct part *part)
     nvml->xids[nvml->raised] = (uint32_t)part->argument;
     note_post(&nvml->raised);
     note_await(&nvml->handled, nvml->raised);
-    ck_assert_str_eq(nvml->uuid, UUID);
     return CORDEE_OK;
 }
 

@@ -1,0 +1,1 @@
+../../shm/cordee_topology_types.h
