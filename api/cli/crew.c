@@ -76,7 +76,7 @@ static struct crew_order next_work(struct crew *crew, uint32_t calls)
     return order;
 }
 
-static void hire(struct crew *crew, int rank, uint32_t flags)
+void crew_hire(struct crew *crew, int rank, uint32_t flags)
 {
     struct crew_seat seat = {.options = cli_rank_options(crew->placement, crew->enclosure, rank)};
     int ends[2];
@@ -85,23 +85,26 @@ static void hire(struct crew *crew, int rank, uint32_t flags)
         cli_must(cd_fail_errno("cannot make a socket pair"));
     seat.options.flags = flags;
     seat.socket = ends[1];
-    cli_must(cli_spawn(crew_serve, &seat, SIGKILL, &crew->pids[rank]));
+    cli_must(cli_spawn(crew->serve, &seat, SIGKILL, &crew->pids[rank]));
     close(ends[1]);
     crew->sockets[rank] = ends[0];
 }
 
-static void bury(struct crew *crew, int rank)
+int crew_bury(struct crew *crew, int rank)
 {
-    cli_reap(crew->pids[rank]);
+    int status = cli_exit_status(cli_reap(crew->pids[rank]));
+
     close(crew->sockets[rank]);
+    return status;
 }
 
 void crew_start(struct crew *crew, const struct cli_placement *placement,
                 const struct cli_enclosure *enclosure)
 {
-    *crew = (struct crew){placement, enclosure, .everyone = cd_all_ranks(placement->ranks)};
+    *crew =
+        (struct crew){placement, enclosure, crew_serve, .everyone = cd_all_ranks(placement->ranks)};
     CD_EACH_RANK(rank, crew->everyone)
-        hire(crew, rank, 0);
+        crew_hire(crew, rank, 0);
     hear_success(crew, crew->everyone);
     tell(crew, crew->everyone, (struct crew_order){.verb = CREW_JOIN});
     crew->transport = hear_success(crew, crew->everyone).transport;
@@ -112,7 +115,7 @@ void crew_dismiss(struct crew *crew)
     tell(crew, crew->everyone, (struct crew_order){.verb = CREW_LEAVE});
     hear_success(crew, crew->everyone);
     CD_EACH_RANK(rank, crew->everyone)
-        bury(crew, rank);
+        crew_bury(crew, rank);
 }
 
 struct crew_outcome crew_work(struct crew *crew, uint32_t calls)
@@ -194,8 +197,8 @@ struct crew_outcome crew_reset(struct crew *crew)
 
 struct crew_outcome crew_replace(struct crew *crew, int rank)
 {
-    bury(crew, rank);
-    hire(crew, rank, CORDEE_REPLACEMENT);
+    crew_bury(crew, rank);
+    crew_hire(crew, rank, CORDEE_REPLACEMENT);
     hear_one(crew, rank);
     return recover(crew, CREW_REPLACE, cd_bit(rank));
 }

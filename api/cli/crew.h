@@ -13,8 +13,9 @@
 struct crew {
     const struct cli_placement *placement;
     const struct cli_enclosure *enclosure;
-    uint64_t everyone; /* as a set of ranks */
-    uint64_t steps;    /* all-reduces ordered so far */
+    int (*serve)(void *seat); /* the body of each process, given its struct crew_seat */
+    uint64_t everyone;        /* as a set of ranks */
+    uint64_t steps;           /* all-reduces ordered so far */
     cordee_transport transport;
     pid_t pids[CORDEE_MAX_RANKS];
     int sockets[CORDEE_MAX_RANKS];
@@ -25,6 +26,17 @@ struct crew_outcome {
     uint64_t wrong;     /* results that were wrong, and ranks that gave the wrong verdict */
     cordee_fault fault; /* as one of the ranks tells it */
 };
+
+struct crew_seat {
+    cordee_options options;
+    int socket; /* it keeps the bounds of messages */
+};
+
+/* Starts a rank's process. `flags` are those of cordee_options. */
+void crew_hire(struct crew *crew, int rank, uint32_t flags);
+
+/* Waits for it to end, and returns its status as a shell gives it. */
+int crew_bury(struct crew *crew, int rank);
 
 /* Each of these ends the process if a rank fails where it should not, or does not answer. */
 

@@ -34,11 +34,6 @@ struct crew_reply {
     cordee_fault fault;
 };
 
-struct crew_seat {
-    cordee_options options;
-    int socket;
-};
-
 /* The body of a rank's process. `seat` is a struct crew_seat. */
 int crew_serve(void *seat);
 

@@ -1,0 +1,98 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#include "api/cli/chaos/deck.h"
+
+#include <string.h>
+
+#include "api/cli/data.h"
+#include "api/cli/process.h"
+#include "shm/atomic.h"
+#include "shm/clock.h"
+
+/* The reference reads every rank's payload once for each rank. This bounds all that it reads. */
+#define REFERENCE_BYTES (UINT64_C(16) << 20)
+
+/* One row of any operation fits in this. */
+#define LEAST_ROOM (UINT64_C(1) << 20)
+
+uint64_t deck_magnitude(uint64_t seed, int bits)
+{
+    return cli_random(seed, 0) % cd_bit(1 + (int)(cli_random(seed, 1) % (uint64_t)bits));
+}
+
+struct bench_layout deck_layout(const struct deck *deck, const struct card *card, int rank)
+{
+    struct bench_layout layout = {.c = {.type = card->type, .rank = rank, .ranks = deck->ranks}};
+
+    card->op->lay_out(&layout, card->size);
+    return layout;
+}
+
+char *deck_inputs(const struct deck *deck, const struct card *card, int rank)
+{
+    return card->data + 2 * deck->room * (size_t)rank;
+}
+
+char *deck_outputs(const struct deck *deck, const struct card *card, int rank)
+{
+    return deck_inputs(deck, card, rank) + deck->room;
+}
+
+static uint64_t largest_payload(int ranks)
+{
+    return REFERENCE_BYTES / (uint64_t)ranks / (uint64_t)ranks / 256 * 256;
+}
+
+static bool fits(const struct deck *deck, const struct card *card)
+{
+    struct bench_case c = deck_layout(deck, card, 0).c;
+
+    return c.payload <= largest_payload(deck->ranks) && c.in.bytes <= deck->room &&
+           c.out.bytes <= deck->room;
+}
+
+static void work_out(const struct deck *deck, const struct card *card, uint64_t seed)
+{
+    const char *inputs[CORDEE_MAX_RANKS];
+
+    for (int rank = 0; rank < deck->ranks; rank++) {
+        struct bench_layout layout = deck_layout(deck, card, rank);
+
+        bench_generate(&layout, (uint32_t)seed, deck_inputs(deck, card, rank));
+        inputs[rank] = deck_inputs(deck, card, rank);
+    }
+    for (int rank = 0; rank < deck->ranks; rank++) {
+        struct bench_case c = deck_layout(deck, card, rank).c;
+
+        card->op->expect(&c, inputs,
+                         memset(deck_outputs(deck, card, rank), DECK_UNWRITTEN, c.out.bytes));
+    }
+}
+
+void deck_deal(struct deck *deck, int index, uint64_t seed)
+{
+    static const uint64_t last_types[] = {[BENCH_ANY_TYPE] = CORDEE_U64,
+                                          [BENCH_MODEL_TYPES] = CORDEE_BF16,
+                                          [BENCH_ONLY_F32] = CORDEE_F32};
+    struct card *card = &deck->cards[index];
+
+    card->op = &bench_ops[index ? cli_random(seed, 0) % BENCH_NAMED_OPS : 0];
+    card->type = (cordee_dtype)(CORDEE_F32 + cli_random(seed, 1) % last_types[card->op->types]);
+    card->size = card->op->unit == BENCH_ROWS ? 1 + deck_magnitude(cli_random(seed, 2), 8)
+                                              : deck_magnitude(cli_random(seed, 2), 23);
+    while (card->size > 1 && !fits(deck, card))
+        card->size /= 2;
+    work_out(deck, card, cli_random(seed, 3));
+}
+
+struct deck *deck_create(int ranks, uint64_t seed)
+{
+    struct deck *deck = cli_shared_memory(sizeof(*deck));
+
+    deck->ranks = ranks;
+    deck->room = cd_max(largest_payload(ranks), LEAST_ROOM);
+    for (int i = 0; i < DECK_CARDS; i++) {
+        deck->cards[i].data = cli_shared_memory(2 * deck->room * (size_t)ranks);
+        deck_deal(deck, i, cli_random(seed, (uint64_t)i));
+    }
+    return deck;
+}
