@@ -6,6 +6,7 @@
 #include "service/verdict.h"
 #include "shm/clock.h"
 #include "shm/latch.h"
+#include "shm/wait.h"
 
 cordee_status cordee_check(cordee_group *group)
 {
@@ -53,6 +54,11 @@ cordee_status cordee_cancel(cordee_group *group)
 cordee_status cordee_abort(cordee_group *group, const char *reason)
 {
     return raise_from_anywhere(group, CORDEE_FAULT_ABORTED, reason);
+}
+
+void cordee_set_interrupt(cordee_interrupt_fn *interrupted, void *context)
+{
+    cd_set_interrupt(interrupted, context);
 }
 
 cordee_status cordee_poison(cordee_group *group, const char *reason)

@@ -10,6 +10,7 @@
 #include "shm/clock.h"
 #include "shm/names.h"
 #include "shm/share.h"
+#include "shm/wait.h"
 
 bool cd_note_send(struct cd_meeting *meeting, int socket, enum cd_note_kind kind,
                   cordee_status status, size_t bytes, int fd)
@@ -71,6 +72,8 @@ cordee_status cd_note_status(struct cd_meeting *meeting)
 
 cordee_status cd_meeting_patience(const struct cd_meeting *meeting)
 {
+    if (cd_interrupted())
+        return cd_fail(CORDEE_ERR_REFUSED, "rank %d was interrupted", meeting->agenda.rank);
     if (meeting->agenda.give_up)
         CD_TRY(meeting->agenda.give_up(meeting->agenda.context));
     return cd_now() < meeting->agenda.deadline ? CORDEE_OK : CORDEE_ERR_DEADLINE;

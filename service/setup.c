@@ -16,6 +16,7 @@
 #include "shm/error.h"
 #include "shm/latch.h"
 #include "shm/names.h"
+#include "shm/wait.h"
 
 /* What each rank brings to the first step. */
 struct proposal {
@@ -244,6 +245,8 @@ static cordee_status outlast_predecessor(struct cordee_group *group, uint64_t de
 
         if (status != CORDEE_AGAIN)
             return status;
+        if (cd_interrupted())
+            return cd_fail(CORDEE_ERR_REFUSED, "rank %d was interrupted", rank);
         if (cd_now() > deadline)
             return cd_fail(CORDEE_ERR_DEADLINE, "rank %d of group %s (pid %d) has not exited", rank,
                            group->config.name, cd_slot(&group->region, rank)->pid);

@@ -19,6 +19,22 @@
 /* Bounds the sleep if whoever should ring the bell dies between its store and the ring. */
 #define LONGEST_SLEEP CORDEE_MS(100)
 
+static _Thread_local struct {
+    int (*asked)(void *context);
+    void *context;
+} interrupt;
+
+void cd_set_interrupt(int (*interrupted)(void *context), void *context)
+{
+    interrupt.asked = interrupted;
+    interrupt.context = context;
+}
+
+bool cd_interrupted(void)
+{
+    return interrupt.asked && interrupt.asked(interrupt.context);
+}
+
 void cd_futex_wait(uint32_t *word, uint32_t seen, uint64_t duration)
 {
     struct timespec timeout = cd_timespec(duration);
@@ -62,6 +78,15 @@ static uint64_t last_of(uint64_t ranks)
     return cd_bit(63 - __builtin_clzll(ranks));
 }
 
+/* Peers count on the call that is given up, so the whole group must hear of it. */
+static void cancel(const struct cd_waiter *waiter)
+{
+    cordee_fault fault = cd_fault_of(CORDEE_FAULT_CANCELLED, waiter->rank,
+                                     cd_word_generation(cd_fault_word(waiter->region)));
+
+    cd_latch_raise(waiter->region, waiter->rank, &fault);
+}
+
 static cordee_status sleep_for(struct cd_waiter *waiter, struct cd_port *port, uint64_t awaited,
                                cd_poll_fn *poll, void *context)
 {
@@ -91,6 +116,8 @@ static cordee_status sleep_for(struct cd_waiter *waiter, struct cd_port *port, u
         }
         if (awaited == before)
             cd_futex_wait(&port->bell, bell, LONGEST_SLEEP);
+        if (cd_interrupted())
+            cancel(waiter);
     }
 }
 

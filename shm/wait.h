@@ -24,6 +24,10 @@ bool cd_spin(struct cd_pace *pace);
 /* As cd_spin(), then naps, for what cannot ring a bell: a GPU, or a caller's gate. */
 void cd_doze(struct cd_pace *pace);
 
+/* Sets, and asks, the calling thread's cordee_interrupt_fn. */
+void cd_set_interrupt(int (*interrupted)(void *context), void *context);
+bool cd_interrupted(void);
+
 /* Gives the ranks still awaited, or 0 to end the wait. */
 typedef uint64_t cd_poll_fn(void *context);
 

@@ -326,6 +326,17 @@ int cordee_format_fault(const cordee_fault *fault, char *text, size_t size);
 cordee_status cordee_cancel(cordee_group *group);
 cordee_status cordee_abort(cordee_group *group, const char *reason);
 
+/* Returns non-zero to end the wait. It must not destroy the group that waits. */
+typedef int cordee_interrupt_fn(void *context);
+
+/*
+ * For language bindings, whose signal handlers run on the thread that waits. While the calling
+ * thread sleeps for a peer, `interrupted` is asked at least every 100 ms; NULL stops that. A
+ * blocking operation on the host backend that is interrupted cancels the group. A create, reset,
+ * replace, suspend or resume that is interrupted fails with CORDEE_ERR_REFUSED.
+ */
+void cordee_set_interrupt(cordee_interrupt_fn *interrupted, void *context);
+
 /* Faults the group and marks this rank unusable for good. The first reason stays. */
 cordee_status cordee_poison(cordee_group *group, const char *reason);
 
