@@ -1,0 +1,316 @@
+# SPDX-License-Identifier: Apache-2.0
+"""A group's life, faults and time: all of Group that needs no tensors."""
+
+import contextlib
+import ctypes
+import os
+import weakref
+from collections.abc import Callable, Iterator
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p
+from dataclasses import dataclass
+from typing import TypeVar
+
+import _cordee
+
+from . import _structs as c
+from ._errors import Error, Fault, FaultError
+from ._library import (
+    Duration,
+    check,
+    function,
+    last_error,
+    nanoseconds,
+    number_of,
+    status_name,
+    text,
+)
+
+_unique_name = function("unique_name", c_char_p)
+_get_info = function("get_info", c_void_p, c_void_p)
+_check = function("check", c_void_p)
+_get_fault = function("get_fault", c_void_p, c_void_p)
+_format_fault = function("format_fault", c_void_p, c_char_p, c_size_t)
+_cancel = function("cancel", c_void_p)
+_abort = function("abort", c_void_p, c_char_p)
+_poison = function("poison", c_void_p, c_char_p)
+_set_timeout = function("set_timeout", c_void_p, c_uint64)
+_ready = function("ready", c_void_p)
+_lease = function("lease", c_void_p, c_uint64, c_char_p)
+_release_lease = function("release_lease", c_void_p)
+_step_begin = function("step_begin", c_void_p, c_uint64)
+_step_end = function("step_end", c_void_p)
+_get_health = function("get_health", c_void_p, c_void_p)
+_get_header = function("get_header", c_void_p, c_int, c_uint32, c_void_p)
+_wait_idle = function("wait_idle", c_void_p, c_uint64)
+_regroup = {
+    name: function(name, c_void_p, c_int, c_uint64)
+    for name in ("reset", "replace", "suspend", "resume")
+}
+
+_Self = TypeVar("_Self", bound="Control")
+
+
+@dataclass(frozen=True)
+class Info:
+    """What may differ from the options, or change while a group lives."""
+
+    channels: int
+    max_blocks: int
+    transport: str
+    fallback: str  # why the group fell back to staging, or ""
+    generation: int
+    io_uring: bool
+    timeout: float
+    scratch_bytes: int
+    region_bytes: int
+
+
+@dataclass(frozen=True)
+class Header:
+    """A rank's progress on a channel."""
+
+    error: str | None
+    epoch: int
+    in_flight: int
+    first_failed: int
+    completed: int
+
+
+def unique_name() -> str:
+    """A name that no other group has, for one rank to pass round."""
+    name = ctypes.create_string_buffer(c.MAX_NAME + 1)
+    check(_unique_name(name))
+    return text(name.value)
+
+
+def _fault_of(record: c.Fault) -> Fault:
+    sentence = ctypes.create_string_buffer(1024)
+    _format_fault(byref(record), sentence, len(sentence))
+    return Fault(
+        kind=status_name(record.kind),
+        remedy=c.REMEDIES[record.remedy],
+        cause=c.CAUSES[record.cause],
+        culprit=record.culprit,
+        culprit_pid=record.culprit_pid,
+        reporter=record.reporter,
+        channel=record.channel,
+        op=c.OPS[record.op],
+        generation=record.generation,
+        sequence=record.sequence,
+        time=record.time / 1e9,
+        reason=text(record.reason),
+        message=text(sentence.value),
+    )
+
+
+def int32(what: str, value: int | None) -> int:
+    """ctypes would silently cut a number that does not fit."""
+    if not -(2**31) <= (value or 0) < 2**31:
+        raise Error(f"{what} is {value}, which is out of range")
+    return value or 0
+
+
+def _encode(reason: str) -> bytes:
+    return reason.encode(errors="backslashreplace")
+
+
+def _close(handle: _cordee.Handle, callback: object) -> None:
+    """Takes the callback only to keep it alive for as long as the library may call it."""
+    handle.close()
+
+
+class Control:
+    def __init__(
+        self,
+        name: str | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        *,
+        backend: str | None = None,
+        device: int = 0,
+        channels: int | None = None,
+        max_blocks: int | None = None,
+        transport: str = "auto",
+        policy: str | None = None,
+        log: str | None = None,
+        timeout: Duration | None = None,
+        setup_timeout: Duration | None = None,
+        runtime_dir: str | os.PathLike[str] | None = None,
+        replacement: bool = False,
+        notify_systemd: bool = False,
+        on_fault: Callable[[Fault], None] | None = None,
+    ) -> None:
+        """Joins a group. What is not given comes from the environment, as in cordee_options."""
+        if (rank is None) != (world_size is None) or world_size == 0:
+            raise Error(
+                f"rank is {rank} and world_size is {world_size}; give both, with a size of at "
+                "least 1, or neither"
+            )
+        options = c.Options(
+            flags=replacement * c.REPLACEMENT | notify_systemd * c.NOTIFY_SYSTEMD,
+            name=None if name is None else _encode(name.replace("\0", "\\0")),
+            rank=int32("rank", rank),
+            world_size=int32("world_size", world_size),
+            backend=number_of("backend", backend, c.BACKENDS),
+            device=int32("device", device),
+            channels=int32("channels", channels),
+            max_blocks=int32("max_blocks", max_blocks),
+            transport=number_of("transport", transport, c.TRANSPORTS),
+            policy=number_of("policy", policy, c.POLICIES),
+            log=number_of("log", log, c.LOGS),
+            timeout=nanoseconds("timeout", timeout),
+            setup_timeout=nanoseconds("setup_timeout", setup_timeout),
+            runtime_dir=None if runtime_dir is None else os.fsencode(runtime_dir),
+        )
+        if on_fault:
+            options.on_fault = c.FaultCallback(lambda record, _: on_fault(_fault_of(record[0])))
+        self._handle = _cordee.Handle()
+        self._finalizer = weakref.finalize(self, _close, self._handle, options)
+        check(self._handle.create(ctypes.addressof(options)))
+
+        info = self._get_info()
+        self.name = text(info.name)
+        self.rank: int = info.rank
+        self.world_size: int = info.world_size
+        self.backend = str(c.BACKENDS[info.backend])
+        self.device = f"cuda:{info.device}" if self.backend == "cuda" else "cpu"
+
+    def __repr__(self) -> str:
+        return f"<cordee.Group {self.name}: rank {self.rank} of {self.world_size} on {self.device}>"
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Leaves the group. It needs no peer, and cancels calls that other threads have open."""
+        self._finalizer()
+
+    @property
+    def closed(self) -> bool:
+        return not self._finalizer.alive
+
+    def _call(self, function: Callable[..., int], *arguments: object) -> None:
+        """Calls function(group, *arguments), interruptibly, and raises its failure."""
+        status = self._handle.call(function, arguments)
+        if status:
+            raise self._failure(status)
+
+    def _failure(self, status: int) -> Error:
+        if self.closed:
+            return Error(f"group {self.name} is closed", "state")
+        error = last_error(status)
+        if status < c.FIRST_FAULT:
+            return error
+        # Another thread may have reset the group since.
+        return FaultError(str(error), self.fault or _fault_of(c.Fault(kind=status, channel=-1)))
+
+    def _get_info(self) -> c.Info:
+        info = c.Info()
+        self._call(_get_info, byref(info))
+        return info
+
+    @property
+    def info(self) -> Info:
+        info = self._get_info()
+        return Info(
+            channels=info.channels,
+            max_blocks=info.max_blocks,
+            transport=c.TRANSPORTS[info.transport],
+            fallback=text(info.fallback),
+            generation=info.generation,
+            io_uring=bool(info.io_uring),
+            timeout=info.timeout / 1e9,
+            scratch_bytes=info.scratch_bytes,
+            region_bytes=info.region_bytes,
+        )
+
+    def check(self) -> None:
+        """Raises the group's fault. On CUDA, synchronise and then check before trusting outputs."""
+        self._call(_check)
+
+    @property
+    def fault(self) -> Fault | None:
+        record = c.Fault()
+        self._call(_get_fault, byref(record))
+        return _fault_of(record) if record.kind else None
+
+    @property
+    def health(self) -> str:
+        """One of "starting", "idle", "working", "busy", "suspended" and "faulted"."""
+        health = c_int()
+        self._call(_get_health, byref(health))
+        return c.HEALTHS[health.value]
+
+    def header(self, rank: int | None = None, channel: int = 0) -> Header:
+        """The progress of any rank, by default this one."""
+        header = c.Header()
+        rank = self.rank if rank is None else int32("rank", rank)
+        self._call(_get_header, rank, int32("channel", channel), byref(header))
+        error = status_name(header.error) if header.error else None
+        return Header(error, header.epoch, header.in_flight, header.first_failed, header.completed)
+
+    def cancel(self) -> None:
+        """Faults the group, which ends every call on every rank. reset() recovers."""
+        self._call(_cancel)
+
+    def abort(self, reason: str) -> None:
+        """As cancel(), with a reason that every rank sees."""
+        self._call(_abort, _encode(reason))
+
+    def poison(self, reason: str) -> None:
+        """Faults the group, and marks this process unusable for good."""
+        self._call(_poison, _encode(reason))
+
+    def set_timeout(self, timeout: Duration | None) -> None:
+        """Sets this rank's timeout, in captured graphs too. None restores the default."""
+        self._call(_set_timeout, nanoseconds("timeout", timeout))
+
+    def ready(self) -> None:
+        """Declares that this rank has warmed up. Once all have, the default timeout is 2 s."""
+        self._call(_ready)
+
+    def lease(self, duration: Duration, reason: str = "") -> contextlib.ExitStack:
+        """Suspends every rank's timeout for `duration`. A `with` block releases it at its end."""
+        self._call(_lease, nanoseconds("duration", duration), _encode(reason))
+        scope = contextlib.ExitStack()
+        scope.callback(self._handle.call, _release_lease, ())
+        return scope
+
+    def release_lease(self) -> None:
+        self._call(_release_lease)
+
+    @contextlib.contextmanager
+    def step(self, limit: Duration | None = None) -> Iterator[None]:
+        """Brackets a unit of work. Overrunning `limit`, by default the timeout, is a fault."""
+        self._call(_step_begin, nanoseconds("limit", limit))
+        try:
+            yield
+        finally:
+            # It fails only on a poisoned or closed rank, and must not hide why.
+            self._handle.call(_step_end, ())
+
+    def wait_idle(self, timeout: Duration | None = None) -> None:
+        """Waits, bounded, until this rank has nothing in flight, and then checks."""
+        self._call(_wait_idle, nanoseconds("timeout", timeout))
+
+    def _meet(self, purpose: str, timeout: Duration | None) -> None:
+        limit = nanoseconds("timeout", timeout)
+        self._call(lambda group: _regroup[purpose](byref(c_void_p(group)), 1, limit))
+
+    def reset(self, timeout: Duration | None = None) -> None:
+        """Clears a fault whose remedy is "reset". Every rank calls it."""
+        self._meet("reset", timeout)
+
+    def replace(self, timeout: Duration | None = None) -> None:
+        """Lets new processes take dead ranks' places. Survivors and newcomers all call it."""
+        self._meet("replace", timeout)
+
+    def suspend(self, timeout: Duration | None = None) -> None:
+        """Gives the scratch memory back until resume(). Every rank calls it."""
+        self._meet("suspend", timeout)
+
+    def resume(self, timeout: Duration | None = None) -> None:
+        self._meet("resume", timeout)

@@ -1,0 +1,123 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The structs and enums of <cordee.h>."""
+
+import ctypes
+from ctypes import c_char, c_char_p, c_float, c_int32, c_int64, c_uint32, c_uint64, c_void_p
+
+from ._library import Sized, fields
+
+BACKENDS = (None, "host", "cuda")
+TRANSPORTS = ("auto", "direct", "staged")
+POLICIES = (None, "report", "fail-stop")
+LOGS = (None, "off", "auto", "stderr")
+REDUCTIONS = (None, "sum", "avg", "min", "max", "product")
+DTYPES = (
+    None, "float32", "float16", "bfloat16", "float64", "int8", "uint8", "int32", "uint32", "int64",
+    "uint64",
+)  # fmt: skip
+OPS = (
+    "none", "barrier", "allreduce", "allreduce-norm", "reduce", "reducescatter", "allgather",
+    "broadcast", "alltoall", "alltoallv", "sendrecv", "argmax", "margin", "markov", "logits", "put",
+    "wait-signal",
+)  # fmt: skip
+REMEDIES = ("none", "reset", "replace", "restart")
+CAUSES = ("none", "absent", "stopped", "stuck", "step", "cycle")
+HEALTHS = ("", "starting", "idle", "working", "busy", "suspended", "faulted")
+
+FIRST_FAULT = 32
+MAX_NAME = 63
+MAX_TRANSFERS = 32
+REPLACEMENT, NOTIFY_SYSTEMD = 1, 2
+DRIVER_STREAM = 1
+SEND, RECEIVE, RECEIVE_IDLE = 1, 2, 3
+
+_Reason = c_char * 384
+
+
+class Fault(Sized):
+    _fields_ = fields(
+        ("kind remedy cause culprit culprit_pid reporter channel op", c_int32),
+        ("generation", c_uint32),
+        ("sequence time", c_uint64),
+        ("reason", _Reason),
+    )
+
+
+FaultCallback = ctypes.CFUNCTYPE(None, ctypes.POINTER(Fault), c_void_p)
+
+
+class Options(Sized):
+    _fields_ = fields(
+        ("flags", c_uint32),
+        ("name", c_char_p),
+        ("rank world_size backend device channels max_blocks", c_int32),
+        ("transport policy log reserved", c_int32),
+        ("timeout setup_timeout", c_uint64),
+        ("runtime_dir", c_char_p),
+        ("on_fault", FaultCallback),
+        ("on_fault_context", c_void_p),
+    )
+
+
+class Info(Sized):
+    _fields_ = fields(
+        ("rank world_size backend device channels max_blocks transport", c_int32),
+        ("generation io_uring", c_uint32),
+        ("timeout scratch_bytes region_bytes", c_uint64),
+        ("name", c_char * (MAX_NAME + 1)),
+        ("fallback", _Reason),
+    )
+
+
+class Header(Sized):
+    _fields_ = fields(("error", c_int32), ("epoch in_flight first_failed completed", c_uint64))
+
+
+class Call(Sized):
+    _fields_ = fields(
+        ("channel driver reserved", c_uint32),
+        ("stream", c_void_p),
+        ("tag timeout", c_uint64),
+        ("ticket gate done", c_void_p),
+        ("gate_value done_value", c_uint32),
+    )
+
+
+class Transfer(ctypes.Structure):
+    _fields_ = (
+        ("direction", c_int32),
+        ("peer", c_int32),
+        ("buffer", c_void_p),
+        ("bytes", ctypes.c_size_t),
+    )
+
+
+class Norm(Sized):
+    _fields_ = fields(
+        ("type", c_int32),
+        ("rows width", c_uint64),
+        ("source residual weight residual_out out", c_void_p),
+        ("epsilon bias", c_float),
+    )
+
+
+class Tokens(Sized):
+    _fields_ = fields(
+        ("rows", c_uint32),
+        ("live_rows", c_void_p),
+        ("vocab offset columns column", c_int64),
+        ("out", c_void_p),
+        ("out_row_stride out_column_stride", c_int64),
+        ("margin", c_void_p),
+        ("margin_row_stride margin_column_stride", c_int64),
+        ("invalid", c_void_p),
+    )
+
+
+class Partials(Sized):
+    _fields_ = fields(
+        ("cached uncached reserved", c_uint32),
+        ("prev", c_void_p),
+        ("prev_stride", c_int64),
+        ("slot_of_token cached_values cached_ids uncached_values uncached_ids", c_void_p),
+    )

@@ -1,0 +1,76 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Runs a function in several processes, forked from a server that has imported PyTorch once."""
+
+import multiprocessing
+import os
+import time
+import traceback
+from dataclasses import dataclass
+
+_context = multiprocessing.get_context("forkserver")
+_context.set_forkserver_preload(["torch", "torch.distributed", "cordee", "pytest"])
+
+
+@dataclass(frozen=True)
+class Exited:
+    """Stands for the result of a rank whose process ended first; -9 is SIGKILL."""
+
+    status: int
+
+
+def _main(function, rank, arguments, environment, pipe):
+    os.environ.clear()
+    os.environ.update(environment)
+    try:
+        outcome = True, function(rank, *arguments)
+    except BaseException:
+        outcome = False, traceback.format_exc()
+    pipe.send(outcome)
+
+
+class Rank:
+    """One process that runs function(rank, *arguments), with what a launcher would set."""
+
+    def __init__(self, function, rank, world_size, *arguments, environment=()):
+        identity = {"CORDEE_RANK": str(rank), "CORDEE_WORLD_SIZE": str(world_size)}
+        environment = {**os.environ, **identity, **dict(environment)}
+        self.rank = rank
+        self._pipe, theirs = _context.Pipe(duplex=False)
+        self.process = _context.Process(
+            target=_main, args=(function, rank, arguments, environment, theirs)
+        )
+        self.process.start()
+        theirs.close()
+
+    def outcome(self, deadline):
+        if not self._pipe.poll(max(0, deadline - time.monotonic())):
+            return False, "it did not finish in time"
+        try:
+            return self._pipe.recv()
+        except EOFError:
+            self.process.join()
+            return True, Exited(self.process.exitcode)
+
+
+def finish(ranks, limit=120, may_exit=False):
+    """The ranks' results. Fails if any raised or overran, or exited when it was not to."""
+    deadline = time.monotonic() + limit
+    try:
+        outcomes = [rank.outcome(deadline) for rank in ranks]
+    finally:
+        for rank in ranks:
+            rank.process.kill()
+            rank.process.join()
+    failures = [
+        f"rank {rank.rank}: {result}"
+        for rank, (good, result) in zip(ranks, outcomes, strict=True)
+        if not good or (isinstance(result, Exited) and not may_exit)
+    ]
+    assert not failures, "\n".join(failures)
+    return [result for _, result in outcomes]
+
+
+def run_ranks(function, world_size, *arguments, **options):
+    """Runs function(rank, *arguments) on every rank, and returns what finish() does."""
+    ranks = [Rank(function, rank, world_size, *arguments) for rank in range(world_size)]
+    return finish(ranks, **options)
