@@ -43,26 +43,28 @@ cordee_fault cd_fault_of(cordee_status kind, int culprit, uint32_t generation)
 }
 
 /*
- * Says whether the party's latch now holds a record of this generation, be it this one or an
- * earlier one. It cannot wait for another writer, which may be the code that a signal interrupted.
+ * Writes the reporter's record into a latch that has none of this generation, and gives the latch's
+ * state. It cannot wait for another writer, which may be the code that a signal interrupted.
  */
-static bool record(const struct cd_region *region, int party, const cordee_fault *fault)
+static uint64_t record(const struct cd_region *region, struct cd_host_latch *latch, int reporter,
+                       const cordee_fault *fault)
 {
-    struct cd_host_latch *latch = latch_of(region, party);
+    uint64_t writing = latch_state(fault->generation, CD_LATCH_WRITING);
     uint64_t written = latch_state(fault->generation, CD_LATCH_WRITTEN);
     uint64_t state = cd_acquire(&latch->state);
 
-    if (state >= written || (state & 3) == CD_LATCH_WRITING ||
-        !cd_cas(&latch->state, &state, latch_state(fault->generation, CD_LATCH_WRITING)))
-        return state == written;
+    do {
+        if (state >= writing || (state & 3) == CD_LATCH_WRITING)
+            return state;
+    } while (!cd_cas(&latch->state, &state, writing));
     latch->fault = *fault;
-    latch->fault.reporter = party;
+    latch->fault.reporter = reporter;
     latch->fault.time = cd_now();
     if (fault->culprit >= 0)
         latch->fault.culprit_pid = cd_load(&cd_slot(region, fault->culprit)->pid);
     /* Orders the record before the state, and so before the fault word that will name it. */
     cd_release(&latch->state, written);
-    return true;
+    return written;
 }
 
 static void elect(const struct cd_region *region, int party, uint64_t healthy)
@@ -77,13 +79,27 @@ static void elect(const struct cd_region *region, int party, uint64_t healthy)
     }
 }
 
+static void propose(const struct cd_region *region, int party, const cordee_fault *fault,
+                    uint64_t healthy)
+{
+    uint64_t state = record(region, latch_of(region, party), party, fault);
+
+    /* A thread has stalled there since an earlier generation, and will elect nothing. */
+    if (state >> 2 < fault->generation) {
+        state = record(region, latch_of(region, CD_OUTSIDER), party, fault);
+        party = CD_OUTSIDER;
+    }
+    if (state == latch_state(fault->generation, CD_LATCH_WRITTEN))
+        elect(region, party, healthy);
+}
+
 void cd_latch_raise(const struct cd_region *region, int party, const cordee_fault *fault)
 {
     uint64_t healthy = (uint64_t)fault->generation << 32;
     uint64_t remedy = remedy_for(fault->kind);
 
-    if (cd_fault_word(region) == healthy && record(region, party, fault))
-        elect(region, party, healthy);
+    if (cd_fault_word(region) == healthy)
+        propose(region, party, fault, healthy);
 
     uint64_t word = cd_fault_word(region);
     while (cd_word_generation(word) == fault->generation && cd_word_kind(word) != CORDEE_OK &&

@@ -71,6 +71,18 @@ TEST(a_half_written_record_is_neither_awaited_nor_elected)
     ck_assert(fault.kind == CORDEE_FAULT_ABORTED && fault.reporter == -1 && fault.culprit == -1);
 }
 
+TEST(a_writer_that_stalled_in_an_old_generation_holds_up_no_fault)
+{
+    struct cd_region region = model_region(RANKS, 1);
+
+    cd_slot(&region, 1)->latch.state = 1 << 2 | CD_LATCH_WRITING;
+    cd_latch_advance(&region, 1);
+    propose(&region, 1, CORDEE_FAULT_ABORTED, 1, 2);
+    cordee_fault fault = cd_latch_read(&region);
+    ck_assert(fault.kind == CORDEE_FAULT_ABORTED && fault.reporter == 1 && fault.culprit == 1);
+    ck_assert_str_eq(fault.reason, "1 blames 1 in 2");
+}
+
 TEST(poison_comes_back_in_every_generation)
 {
     struct cd_region region = model_region(RANKS, 1);
