@@ -57,8 +57,8 @@ cordee_status cd_poll(struct cordee_group *group)
     if (found == CORDEE_OK)
         return CORDEE_OK;
     /* The election is still open if another thread is writing this rank's latch. */
-    word = cd_fault_word(region);
-    return cd_word_kind(word) != CORDEE_OK ? cd_word_kind(word) : found;
+    uint64_t later = cd_fault_word(region);
+    return later != word ? cd_word_kind(later) : found;
 }
 
 cordee_status cd_check(struct cordee_group *group)

@@ -249,6 +249,9 @@ static bool judge_wait(const struct court *court, int channel)
     if (own == CD_WAIT_IDLE || !has_run_out(court, stopwatch, limit) ||
         !blockers_of(court, court->rank, channel))
         return false;
+    /* If a new wait has begun meanwhile, the limit may be its and the stopwatch the last one's. */
+    if ((int64_t)(cd_load(&wait->progress) - stopwatch->mark) > 0)
+        return false;
     place(court->region, court->rank, channel, court->fault);
     blame(court, channel);
     return sentence(court, "no progress for", stopwatch->since, limit);
