@@ -76,6 +76,9 @@ static cordee_status hold(struct cordee_group *group, int channel, struct cd_wor
         let_go(group, channel);
         return cd_fail(CORDEE_ERR_STATE, "the group is suspended; call cordee_resume()");
     }
+    /* No watchdog times a muted call, so it must not wait. */
+    if (cd_load(&group->slot->state) == CD_RANK_MUTED)
+        work->command.gate = NULL;
     work->command.flags |= *doom != CORDEE_OK ? CD_DOOMED : 0;
     if (cd_is_collective(work->command.signature.op))
         work->command.signature.rejected = cd_load(&state->rejected);

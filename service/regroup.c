@@ -127,10 +127,15 @@ static cordee_status suspend(struct regroup *regroup)
 static void strand(struct regroup *regroup)
 {
     struct cd_backend *backend = regroup->group->backend;
+    enum cd_mode mode = regroup->state == CD_RANK_MUTED       ? CD_MODE_MUTED
+                        : regroup->state == CD_RANK_SUSPENDED ? CD_MODE_SUSPENDED
+                                                              : CD_MODE_FAILED;
     char failure[CD_ERROR_SIZE];
 
     cd_copy_text(failure, sizeof(failure), cd_error());
-    backend->ops->disarm(backend, regroup->state == CD_RANK_MUTED ? CD_MODE_MUTED : CD_MODE_FAILED);
+    backend->ops->disarm(backend, mode);
+    /* What a failed self-test has latched is no fault of the group's. */
+    cd_store(&cd_port(backend->region, backend->rank, 0)->latch.kind, 0);
     cd_store(&regroup->group->stranded, 1);
     cd_set_error("%s", failure);
 }

@@ -71,6 +71,18 @@ static bool is_dead(const struct cd_region *region, int rank, uint64_t now)
            cd_acquire(&slot->state) != CD_RANK_CLOSED;
 }
 
+/*
+ * A newcomer has wiped the signs of its predecessor's death, and has not joined. The fault that it
+ * raised first is not enough: a rank that was slow to finish a regroup may yet end that generation.
+ */
+static bool is_vacant(const struct cd_region *region, int rank, uint32_t generation)
+{
+    uint32_t state = cd_acquire(&cd_slot(region, rank)->state);
+
+    /* In the first generation, an empty slot may be a founder's. */
+    return state == CD_RANK_MUTED || (state == CD_RANK_EMPTY && generation > 1);
+}
+
 void cd_check_peers(const struct cordee_group *group)
 {
     const struct cd_region *region = &group->region;
@@ -79,7 +91,7 @@ void cd_check_peers(const struct cordee_group *group)
 
     for (int rank = 0; rank < region->world_size; rank++) {
         cd_latch_raise_poison(region, group->config.rank, rank, generation);
-        if (is_dead(region, rank, now)) {
+        if (is_dead(region, rank, now) || is_vacant(region, rank, generation)) {
             cordee_fault fault = cd_fault_of(CORDEE_FAULT_PEER_DEAD, rank, generation);
 
             cd_place_fault(region, group->config.rank, &fault);
