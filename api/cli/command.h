@@ -39,7 +39,7 @@ struct cli_command {
     int (*run)(int count, char **operands);
 };
 
-extern const struct cli_command cli_bench, cli_demo;
+extern const struct cli_command cli_bench, cli_chaos, cli_demo, cli_doctor;
 extern const struct cli_command cli_run, cli_status, cli_health, cli_trace, cli_metrics, cli_abort,
     cli_clean;
 

@@ -25,6 +25,6 @@ void *cli_allocate(size_t bytes);
 
 /* In cuda/device.c. */
 struct cli_device cli_cuda_open(int ordinal);
-void cli_cuda_identify(char *name, size_t size, bool *mps);
+void cli_cuda_identify(int ordinal, char *name, size_t size, bool *mps);
 
 #endif

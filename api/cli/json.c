@@ -127,3 +127,13 @@ void json_real(struct json *json, const char *key, double value)
     else
         fputs("null", json->out);
 }
+
+void json_precise(struct json *json, const char *key, double value)
+{
+    if (!isfinite(value)) {
+        json_real(json, key, value);
+        return;
+    }
+    begin_member(json, key);
+    fprintf(json->out, "%.10g", value);
+}

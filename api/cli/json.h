@@ -31,6 +31,9 @@ void json_bool(struct json *json, const char *key, bool value);
 /* With three decimals. NaN and the infinities become null. */
 void json_real(struct json *json, const char *key, double value);
 
+/* The same with ten significant digits, for a figure that is exact and not measured. */
+void json_precise(struct json *json, const char *key, double value);
+
 /* The length of the well-formed UTF-8 character that starts `text`, or 0 if there is none. */
 int cli_utf8_length(const char *text);
 

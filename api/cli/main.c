@@ -8,8 +8,8 @@
 #include "shm/names.h"
 
 static const struct cli_command *const commands[] = {
-    &cli_run,   &cli_status, &cli_health, &cli_trace, &cli_metrics,
-    &cli_abort, &cli_clean,  &cli_demo,   &cli_bench,
+    &cli_run,   &cli_status, &cli_health, &cli_trace, &cli_metrics, &cli_abort,
+    &cli_clean, &cli_doctor, &cli_demo,   &cli_bench, &cli_chaos,
 };
 
 static const struct cli_command top = {

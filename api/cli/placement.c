@@ -36,7 +36,7 @@ static int look_for_gpus(void *context)
         cd_copy_text(machine->why_no_gpu, sizeof(machine->why_no_gpu), "no GPU is visible");
 #if CD_HAVE_CUDA
     if (machine->gpus > 0)
-        cli_cuda_identify(machine->gpu_name, sizeof(machine->gpu_name), &machine->mps);
+        cli_cuda_identify(0, machine->gpu_name, sizeof(machine->gpu_name), &machine->mps);
 #endif
     return CLI_OK;
 }

@@ -112,21 +112,20 @@ void cd_block_release(struct cd_block *block)
 }
 
 /* The settings are "key:value" pairs between commas. PyTorch ignores spaces, and the last wins. */
-static bool pytorch_wants_fabric(void)
+bool cd_pytorch_setting_is(const char *variable, const char *key, const char *value)
 {
-    static const char key[] = "fabric_handles";
-    const char *settings = getenv("PYTORCH_CUDA_ALLOC_CONF");
+    const char *settings = getenv(variable);
     bool wanted = false;
 
     for (const char *at = settings; at; at = strchr(at, ',')) {
         at += strspn(at, ", ");
-        if (strncmp(at, key, sizeof(key) - 1))
+        if (strncmp(at, key, strlen(key)))
             continue;
-        at += sizeof(key) - 1;
+        at += strlen(key);
         at += strspn(at, " ");
         if (*at == ':') {
             at += 1 + strspn(at + 1, " ");
-            wanted = strcspn(at, ", ") == 4 && !strncmp(at, "True", 4);
+            wanted = strcspn(at, ", ") == strlen(value) && !strncmp(at, value, strlen(value));
         }
     }
     return wanted;
@@ -135,7 +134,8 @@ static bool pytorch_wants_fabric(void)
 cordee_status cd_resolve_handle_type(const char *what, cordee_handle_type given,
                                      cordee_backend backend, cordee_handle_type *handle_type)
 {
-    bool fabric = backend == CORDEE_BACKEND_CUDA && pytorch_wants_fabric();
+    bool fabric = backend == CORDEE_BACKEND_CUDA &&
+                  cd_pytorch_setting_is("PYTORCH_CUDA_ALLOC_CONF", "fabric_handles", "True");
     int chosen = fabric ? CORDEE_HANDLE_FABRIC : CORDEE_HANDLE_FD;
 
     CD_TRY(cd_resolve_name(&cd_handle_types, what, given, "CORDEE_HANDLE_TYPE", &chosen));

@@ -17,6 +17,9 @@
 #define CD_SM_READ_GBS 180.0
 #define CD_SM_WRITE_GBS 45.0
 
+/* The UUID of a CUDA ordinal, without making a context. */
+cordee_status cd_device_uuid(int device, uint8_t uuid[16]);
+
 /* The usable GB/s of a GPU's NVLinks in each direction, or 0 unless some are known to be up. */
 double cd_nvlink_gbs(const uint8_t uuid[16]);
 
@@ -24,6 +27,13 @@ void cd_read_nvlink(const char *uuid, double factor, cordee_nvlink *nvlink);
 
 /* `count` is at most CORDEE_MAX_RANKS. A UUID may repeat, for ranks that share a GPU. */
 void cd_read_nvlink_mesh(const char *const *uuids, int count, cordee_nvlink_mesh *mesh);
+
+/* `sysfs` stands for /sys. Fills up to `capacity` names, and counts them all. */
+cordee_status cd_list_nics(const char *sysfs, char (*names)[CORDEE_MAX_NIC_NAME + 1], int capacity,
+                           int *count);
+
+/* A NULL name means the first that is up. */
+void cd_read_nic(const char *sysfs, const char *name, cordee_nic *nic);
 
 /* The SMs that fill one rank's share of a link: even, and at least 4. A rate of 0 is the default.
  */

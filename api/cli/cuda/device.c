@@ -33,9 +33,9 @@ int cli_cuda_attribute(int ordinal, CUdevice_attribute attribute)
     return value;
 }
 
-void cli_cuda_identify(char *name, size_t size, bool *mps)
+void cli_cuda_identify(int ordinal, char *name, size_t size, bool *mps)
 {
-    CUdevice device = device_of(0);
+    CUdevice device = device_of(ordinal);
     int enabled = 0;
 
     CLI_CU(cuDeviceGetName, name, (int)size, device);

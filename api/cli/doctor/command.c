@@ -1,0 +1,158 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* `cordee doctor`: says what on this machine would stop a group or slow it down. */
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "api/cli/device.h"
+#include "api/cli/doctor/doctor.h"
+#include "api/cli/process.h"
+#include "api/entry.h"
+#include "shm/clock.h"
+#include "shm/environment.h"
+
+#define PATIENCE CORDEE_SECONDS(60)
+
+static const struct {
+    const char *name;
+    doctor_check *run;
+} checks[] = {
+    {"settings", doctor_check_settings},
+    {"shm", doctor_check_shm},
+    {"runtime-dir", doctor_check_runtime_dir},
+    {"remove-ipc", doctor_check_remove_ipc},
+    {"io-uring", doctor_check_io_uring},
+    {"allocator", doctor_check_allocator},
+    {"gpus", doctor_check_gpus},
+    {"mig", doctor_check_mig},
+    {"mps", doctor_check_mps},
+    {"nvlink", doctor_check_nvlink},
+    {"peers", doctor_check_peers},
+    {"domains", doctor_check_domains},
+    {"nics", doctor_check_nics},
+};
+
+static const char *sysfs;
+
+/* As a rank would, but for what only its launcher or its own code can say. */
+static void read_settings(struct doctor_chart *chart)
+{
+    bool has_backend = cd_variable("CORDEE_BACKEND");
+    cordee_options options = {.size = sizeof(options),
+                              .name = cd_variable("CORDEE_GROUP") ? NULL : "doctor",
+                              .world_size = 1,
+                              .backend = has_backend ? 0 : CORDEE_BACKEND_HOST};
+
+    chart->patience = PATIENCE;
+    if (cd_resolve_options(&options, &chart->config) == CORDEE_OK)
+        chart->patience = cd_min(PATIENCE, chart->config.setup_timeout);
+    else
+        cd_copy_text(chart->config_error, sizeof(chart->config_error), cd_error());
+    if (!has_backend)
+        chart->config.backend = 0;
+}
+
+static void read_nics(struct doctor_chart *chart)
+{
+    int room = 0, count = 0;
+
+    chart->first_nic.size = sizeof(chart->first_nic);
+    cli_must(cordee_get_nic(sysfs, NULL, &chart->first_nic));
+    if (cordee_list_nics(sysfs, NULL, 0, &room) != CORDEE_OK || !room)
+        return;
+
+    char(*names)[CORDEE_MAX_NIC_NAME + 1] = cli_allocate((size_t)room * sizeof(*names));
+
+    cli_must(cordee_list_nics(sysfs, names, room, &count));
+    chart->nic_count = count < room ? count : room;
+    chart->nics = cli_allocate((size_t)room * sizeof(*chart->nics));
+    for (int i = 0; i < chart->nic_count; i++) {
+        chart->nics[i].size = sizeof(*chart->nics);
+        cli_must(cordee_get_nic(sysfs, names[i], &chart->nics[i]));
+    }
+    free(names);
+}
+
+static void judge(const struct doctor_chart *chart, struct doctor_findings *findings)
+{
+    for (size_t i = 0; i < CLI_COUNT(checks); i++) {
+        findings->check = checks[i].name;
+        checks[i].run(chart, findings);
+    }
+}
+
+static bool report_json(const struct doctor_chart *chart)
+{
+    struct json json = {.out = stdout};
+    struct doctor_findings findings = {.json = &json};
+
+    json_object(&json, NULL);
+    json_string(&json, "version", cordee_version());
+    doctor_json_chart(&json, chart);
+    json_array(&json, "findings");
+    judge(chart, &findings);
+    json_end(&json);
+    json_bool(&json, "ok", !findings.counts[DOCTOR_ERROR]);
+    json_end(&json);
+    return !findings.counts[DOCTOR_ERROR];
+}
+
+static bool report_text(const struct doctor_chart *chart)
+{
+    struct doctor_findings findings = {0};
+
+    doctor_print_chart(chart);
+    judge(chart, &findings);
+
+    int errors = findings.counts[DOCTOR_ERROR], warnings = findings.counts[DOCTOR_WARNING];
+
+    printf("\n%s: %d error%s, %d warning%s.\n",
+           errors ? "A group would not start" : "Nothing here would stop a group", errors,
+           errors == 1 ? "" : "s", warnings, warnings == 1 ? "" : "s");
+    return !errors;
+}
+
+static int run(int count, char **operands)
+{
+    struct doctor_chart *chart = cli_shared_memory(sizeof(*chart));
+
+    (void)count, (void)operands;
+    read_settings(chart);
+    doctor_survey_gpus(chart);
+    doctor_try_pairs(chart);
+    read_nics(chart);
+
+    bool fit = (cli_json ? report_json : report_text)(chart);
+
+    free(chart->nics);
+    munmap(chart, sizeof(*chart));
+    return fit ? CLI_OK : CLI_FAILED;
+}
+
+static cordee_status set(int option, const char *what, const char *text)
+{
+    struct stat folder;
+
+    (void)option;
+    if (stat(text, &folder) < 0 || !S_ISDIR(folder.st_mode))
+        return cd_invalid("%s is \"%.200s\"; it must be a folder that stands for /sys", what, text);
+    sysfs = text;
+    return CORDEE_OK;
+}
+
+static const struct cli_option options[] = {
+    {"sysfs", "DIR", "read the NICs from DIR in place of /sys", 0},
+};
+
+const struct cli_command cli_doctor = {
+    .name = "doctor",
+    .summary = "Check this machine for what would stop a group or slow it down",
+    .details = "Run it as the server's user, in the server's environment. It makes a real group\n"
+               "of two ranks on each pair of GPUs, and one in host memory. It exits with 1 only\n"
+               "for what would stop a group.\n",
+    .options = options,
+    .option_count = CLI_COUNT(options),
+    .set = set,
+    .run = run,
+};

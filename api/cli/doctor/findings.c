@@ -1,0 +1,51 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* A finding, as lines of text or as JSON. */
+#include <stdarg.h>
+
+#include "api/cli/doctor/doctor.h"
+#include "api/cli/operate/text.h"
+
+CD_PRINTF(4, 0)
+static void put(struct doctor_findings *findings, enum doctor_level level, const char *advice,
+                const char *format, va_list arguments)
+{
+    static const char *const levels[] = {"ok", "note", "warning", "error"};
+    struct json *json = findings->json;
+    char message[2 * CD_ERROR_SIZE];
+
+    vsnprintf(message, sizeof(message), format, arguments);
+    findings->counts[level]++;
+    if (json) {
+        json_object(json, NULL);
+        json_string(json, "check", findings->check);
+        json_string(json, "level", levels[level]);
+        json_string(json, "message", message);
+        json_string(json, "advice", advice);
+        json_end(json);
+        return;
+    }
+    int indent = printf("%-9s%-13s", levels[level], findings->check);
+
+    cli_put_line(stdout, message);
+    if (advice)
+        printf("%*s-> %s\n", indent, "", advice);
+}
+
+void doctor_approve(struct doctor_findings *findings, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    put(findings, DOCTOR_OK, NULL, format, arguments);
+    va_end(arguments);
+}
+
+void doctor_advise(struct doctor_findings *findings, enum doctor_level level, const char *advice,
+                   const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    put(findings, level, advice, format, arguments);
+    va_end(arguments);
+}
