@@ -16,19 +16,6 @@ struct Work {
     uint64_t operands[OPERAND_BYTES / 8];
 };
 
-/*
- * Under programmatic dependent launch this grid starts before its predecessor has ended. It reads
- * nothing until then. Its own successor is released only after that, so no more than two grids of a
- * channel are on the GPU at once.
- */
-CD_INLINE void await_predecessor()
-{
-#if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;" ::: "memory");
-    asm volatile("griddepcontrol.launch_dependents;");
-#endif
-}
-
 /* Each line of the arguments costs a miss in the constant cache, so take them before the wait. */
 template <size_t OPERAND_BYTES>
 CD_INLINE void touch(const Work<OPERAND_BYTES> &work)

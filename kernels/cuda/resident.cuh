@@ -181,7 +181,7 @@ struct Conductor {
     CD_INLINE void post(const cd_residence &stay)
     {
         for (uint64_t turn = first_turn(stay), number = stay.first;; turn++, number++) {
-            while (relayed == turn) {
+            while (peek_shared(relayed) == turn) {
                 if (parking) {
                     /* Orders every completion before the word that lets the host launch again. */
                     release(&stay.port->parked, stay.launch);
@@ -233,9 +233,7 @@ struct Runner {
                 if (!ok)
                     atomicOr(reinterpret_cast<unsigned long long *>(tally), TALLY_FAILED);
                 /* With the barrier before it, this orders the block's outputs before its tally. */
-                asm volatile("red.release.gpu.global.add.u64 [%0], %1;" ::"l"(tally),
-                             "l"(TALLY_BLOCK)
-                             : "memory");
+                add_release(tally, TALLY_BLOCK);
             }
             if (parks)
                 return;

@@ -1,34 +1,22 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* The kernels behind gpu.h. Each ends by itself. */
-#include <stdint.h>
-
-static __device__ uint64_t now()
-{
-    uint64_t time;
-
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
-    return time;
-}
+#include "kernels/cuda/routines/ptx.cuh"
 
 extern "C" __global__ void delay(uint64_t duration)
 {
-    for (uint64_t start = now(); now() - start < duration;)
+    for (uint64_t start = cd::now(); cd::now() - start < duration;)
         __nanosleep(200);
 }
 
 extern "C" __global__ void store(uint32_t *word, uint32_t value)
 {
-    asm volatile("st.release.sys.u32 [%0], %1;" ::"l"(word), "r"(value) : "memory");
+    cd::release(word, value);
 }
 
 extern "C" __global__ void await(const uint32_t *word, uint32_t value, uint64_t patience)
 {
-    uint64_t start = now();
-    uint32_t seen;
-
-    do
-        asm volatile("ld.acquire.sys.u32 %0, [%1];" : "=r"(seen) : "l"(word) : "memory");
-    while (seen != value && now() - start < patience);
+    for (uint64_t start = cd::now(); cd::acquire(word) != value && cd::now() - start < patience;)
+        continue;
 }
 
 extern "C" __global__ void nothing()

@@ -1,14 +1,10 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Memory accesses with an explicit order and scope, and loads and stores at any alignment. */
+/* Packets, and loads and stores at any alignment. */
 #ifndef CORDEE_KERNELS_CUDA_ACCESS_CUH
 #define CORDEE_KERNELS_CUDA_ACCESS_CUH
 
 #include "lane.h"
-
-#define CD_INLINE __device__ __forceinline__
-#define CD_LIKELY(condition) __builtin_expect(!!(condition), 1)
-/* For cold code at a call's end. A function call inside a loop makes the loop spill registers. */
-#define CD_OUTLINE inline __device__ __noinline__
+#include "ptx.cuh"
 
 namespace cd
 {
@@ -16,82 +12,6 @@ namespace cd
 constexpr unsigned WARP = 32;
 constexpr unsigned ALL_LANES = ~0u;
 constexpr int MAX_RANKS = CORDEE_MAX_GPU_RANKS;
-
-#define CD_ACCESSORS(type, constraint, ptx, load, load_order, store, store_order)                  \
-    CD_INLINE type load(const type *from)                                                          \
-    {                                                                                              \
-        type value;                                                                                \
-        asm volatile("ld." load_order ".global." ptx " %0, [%1];"                                  \
-                     : "=" constraint(value)                                                       \
-                     : "l"(from)                                                                   \
-                     : "memory");                                                                  \
-        return value;                                                                              \
-    }                                                                                              \
-    CD_INLINE void store(type *to, type value)                                                     \
-    {                                                                                              \
-        asm volatile("st." store_order ".global." ptx " [%0], %1;" ::"l"(to), constraint(value)    \
-                     : "memory");                                                                  \
-    }
-
-/* At system scope, which covers the host and other GPUs. */
-CD_ACCESSORS(uint64_t, "l", "u64", peek, "relaxed.sys", poke, "relaxed.sys")
-CD_ACCESSORS(uint32_t, "r", "u32", peek, "relaxed.sys", poke, "relaxed.sys")
-CD_ACCESSORS(uint64_t, "l", "u64", acquire, "acquire.sys", release, "release.sys")
-CD_ACCESSORS(uint32_t, "r", "u32", acquire, "acquire.sys", release, "release.sys")
-/* Between the blocks of one rank. */
-CD_ACCESSORS(uint64_t, "l", "u64", acquire_local, "acquire.gpu", release_local, "release.gpu")
-
-CD_INLINE void fence()
-{
-    asm volatile("fence.acq_rel.sys;" ::: "memory");
-}
-
-CD_INLINE void add(uint64_t *word, uint64_t amount)
-{
-    asm volatile("red.relaxed.gpu.global.add.u64 [%0], %1;" ::"l"(word), "l"(amount) : "memory");
-}
-
-/* For one lane of a warp: predicated, because a branch would cost more than the instruction. */
-CD_INLINE uint64_t fetch_add_if(bool wanted, uint64_t *word, uint64_t amount)
-{
-    uint64_t before = 0;
-
-    asm volatile(
-        "{ .reg .pred p; setp.ne.u32 p, %3, 0; @p atom.relaxed.gpu.global.add.u64 %0, [%1], %2; }"
-        : "+l"(before)
-        : "l"(word), "l"(amount), "r"(uint32_t(wanted))
-        : "memory");
-    return before;
-}
-
-/* `first ? a : b`, where the compiler would otherwise branch on a lane's number. */
-CD_INLINE uint64_t select(bool first, uint64_t a, uint64_t b)
-{
-    asm("{ .reg .pred p; setp.ne.u32 p, %2, 0; selp.b64 %0, %0, %1, p; }"
-        : "+l"(a)
-        : "l"(b), "r"(uint32_t(first)));
-    return a;
-}
-
-/* Has a value worked out here, where there is time, rather than where it is used. */
-template <class T>
-CD_INLINE void keep(T *&pointer)
-{
-    asm volatile("" : "+l"(pointer));
-}
-
-CD_INLINE void keep(uint32_t &value)
-{
-    asm volatile("" : "+r"(value));
-}
-
-CD_INLINE uint64_t now()
-{
-    uint64_t time;
-
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
-    return time;
-}
 
 CD_INLINE uint32_t high(uint64_t word)
 {
@@ -112,19 +32,14 @@ struct Packets {
 
     CD_INLINE static void send(void *to, uint32_t epoch, uint64_t payload)
     {
-        asm volatile("st.relaxed.sys.global.v2.u64 [%0], {%1, %2};" ::"l"(to),
-                     "l"(join(epoch, uint32_t(payload))), "l"(join(epoch, high(payload)))
-                     : "memory");
+        poke_pair(to, join(epoch, uint32_t(payload)), join(epoch, high(payload)));
     }
 
     CD_INLINE static Packets read(const void *from)
     {
         Packets packets;
 
-        asm volatile("ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];"
-                     : "=l"(packets.first), "=l"(packets.second)
-                     : "l"(from)
-                     : "memory");
+        peek_pair(from, packets.first, packets.second);
         return packets;
     }
 

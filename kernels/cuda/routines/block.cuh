@@ -33,7 +33,7 @@ CD_INLINE uint32_t lane_id()
 CD_INLINE void sync_workers()
 {
     if (!is_clerk())
-        asm volatile("bar.sync 1, %0;" ::"r"(workers()) : "memory");
+        sync_some(workers());
 }
 
 /* One copy in a batch of sends and receives. */

@@ -18,13 +18,12 @@ class Embedded
         cd_lane *lane = static_cast<cd_lane *>(handle.lane);
         bool fits = index < count && count <= handle.max_blocks && blockDim.x >= 2 * WARP &&
                     blockDim.x % WARP == 0 && blockDim.y == 1 && blockDim.z == 1;
-        uint64_t launch;
-
         /* Two launches with one handle are two calls. */
-        asm("mov.u64 %0, %%gridid;" : "=l"(launch));
+        uint32_t id = handle.id + uint32_t(launch_id());
+
         __syncthreads();
         if (fits)
-            block.enter(lane, index, count, handle.id + uint32_t(launch));
+            block.enter(lane, index, count, id);
         if (is_leader()) {
             misfit = !fits;
             planned.size = 0;

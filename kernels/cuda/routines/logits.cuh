@@ -9,22 +9,6 @@
 namespace cd
 {
 
-/* The larger of each pair of elements in two words. A NaN wins if KEEP_NAN, and otherwise loses. */
-template <unsigned TYPE, bool KEEP_NAN>
-CD_INLINE uint32_t larger(uint32_t a, uint32_t b)
-{
-#define CD_LARGER(type, ptx)                                                                       \
-    if (TYPE == (type) && KEEP_NAN)                                                                \
-        asm("max.NaN." ptx " %0, %0, %1;" : "+r"(a) : "r"(b));                                     \
-    else if (TYPE == (type))                                                                       \
-    asm("max." ptx " %0, %0, %1;" : "+r"(a) : "r"(b))
-    CD_LARGER(CORDEE_F32, "f32");
-    CD_LARGER(CORDEE_F16, "f16x2");
-    CD_LARGER(CORDEE_BF16, "bf16x2");
-#undef CD_LARGER
-    return a;
-}
-
 /* The largest element of a unit, as the bits of an f32. */
 template <unsigned TYPE, bool KEEP_NAN>
 CD_INLINE uint32_t largest(Unit<2> unit)
