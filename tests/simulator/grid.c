@@ -1,0 +1,302 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* A kernel's threads as coroutines, and the barriers at which they meet. */
+#include <link.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+
+#include "tests/simulator/simulator.h"
+
+#define STACK_BYTES ((size_t)64 * 1024)
+#define TURNS 4 /* that a block's threads get before another block does */
+
+struct meeting {
+    unsigned present, arrived, round;
+    unsigned votes[2]; /* by the round's parity, since a fast thread may be one round ahead */
+};
+
+struct warp {
+    struct meeting meeting;
+    uint64_t values[2][SIM_WARP];
+};
+
+struct thread {
+    void *stack, *pointer; /* the stack is NULL once it has ended */
+    const unsigned *awaited;
+    unsigned round; /* it sleeps while *awaited is this */
+};
+
+struct block {
+    struct block *next;
+    struct sim_dim index;
+    unsigned naps; /* turns to sit out, which makes it a straggler */
+    char *shared;
+    struct meeting barriers[2];
+    struct warp warps[1024 / SIM_WARP];
+    struct thread threads[];
+};
+
+struct sim_grid {
+    const struct sim_launch *launch;
+    uint64_t id;
+    unsigned started;
+    struct block *running;
+};
+
+struct sim_place sim_place;
+
+static struct {
+    const struct sim_launch *launch;
+    struct block *block;
+    struct thread *thread;
+    void *scheduler, *spare_stacks;
+    char *shared;
+    size_t shared_bytes;
+    bool stirred;
+} now;
+
+/* Saves the callee's registers and the stack pointer, and takes up another's. */
+void sim_switch(void **from, void *to);
+__asm__(".text\n.hidden sim_switch\nsim_switch:\n"
+        "push %rbp; push %rbx; push %r12; push %r13; push %r14; push %r15\n"
+        "mov %rsp, (%rdi); mov %rsi, %rsp\n"
+        "pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp\n"
+        "pop %rax; jmp *%rax\n");
+
+void sim_yield(void)
+{
+    sim_switch(&now.thread->pointer, now.scheduler);
+}
+
+void sim_stir(void)
+{
+    now.stirred = true;
+}
+
+bool sim_was_stirred(void)
+{
+    bool stirred = now.stirred;
+
+    now.stirred = false;
+    return stirred;
+}
+
+uint64_t sim_now(void)
+{
+    struct timespec time;
+
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
+}
+
+static void end_round_if(struct meeting *meeting, unsigned expected)
+{
+    if (meeting->arrived == 0 || meeting->arrived < expected)
+        return;
+    meeting->arrived = 0;
+    meeting->votes[++meeting->round % 2] = 0;
+}
+
+static unsigned meet(struct meeting *meeting, unsigned expected, bool vote)
+{
+    unsigned round = meeting->round;
+
+    now.thread->awaited = &meeting->round;
+    now.thread->round = round;
+    meeting->votes[round % 2] += vote;
+    meeting->arrived++;
+    end_round_if(meeting, expected ? expected : meeting->present);
+    sim_yield();
+    now.thread->awaited = NULL;
+    return meeting->votes[round % 2];
+}
+
+unsigned sim_barrier(unsigned barrier, unsigned threads, bool vote)
+{
+    return meet(&now.block->barriers[barrier], threads, vote);
+}
+
+const uint64_t *sim_gather(uint64_t value, uint64_t absent)
+{
+    size_t index = (size_t)(now.thread - now.block->threads);
+    struct warp *warp = &now.block->warps[index / SIM_WARP];
+    uint64_t *values = warp->values[warp->meeting.round % 2];
+
+    for (int lane = 0; lane < SIM_WARP && !warp->meeting.arrived; lane++)
+        values[lane] = absent;
+    values[index % SIM_WARP] = value;
+    meet(&warp->meeting, 0, false);
+    return values;
+}
+
+/* Barriers do not wait for a thread that has ended. */
+static _Noreturn void end_thread(void)
+{
+    struct meeting *warp = &now.block->warps[(now.thread - now.block->threads) / SIM_WARP].meeting;
+    void **top = (void **)((char *)now.thread->stack + STACK_BYTES);
+
+    end_round_if(warp, --warp->present);
+    end_round_if(now.block->barriers, --now.block->barriers->present);
+    top[-1] = now.spare_stacks;
+    now.spare_stacks = now.thread->stack;
+    now.thread->stack = NULL;
+    sim_stir();
+    sim_yield();
+    abort();
+}
+
+void sim_trap(void)
+{
+    sim_break(CUDA_ERROR_LAUNCH_FAILED);
+    end_thread();
+}
+
+static void run_thread(void)
+{
+    now.launch->function.kernel->call(now.launch->arguments);
+    end_thread();
+}
+
+static void start_thread(struct thread *thread)
+{
+    char *stack = now.spare_stacks;
+
+    if (!stack)
+        stack = mmap(NULL, STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (stack == MAP_FAILED) {
+        perror("the simulated GPU has no room for a stack");
+        abort();
+    }
+    void **top = (void **)(stack + STACK_BYTES);
+
+    now.spare_stacks = top[-1];
+    /* Stacks that all began at a page's end would compete for the same lines of the cache. */
+    top -= (uintptr_t)stack / STACK_BYTES % 32 * 8;
+    /* What sim_switch() pops, aligned as after a call. */
+    top[-4] = (void *)run_thread;
+    *thread = (struct thread){.stack = stack, .pointer = top - 10};
+}
+
+static unsigned volume(struct sim_dim size)
+{
+    return size.x * size.y * size.z;
+}
+
+static struct sim_dim position(unsigned index, struct sim_dim size)
+{
+    if (index < size.x)
+        return (struct sim_dim){index, 0, 0};
+    return (struct sim_dim){index % size.x, index / size.x % size.y, index / size.x / size.y};
+}
+
+static void start_block(struct sim_grid *grid)
+{
+    unsigned threads = volume(grid->launch->threads);
+    struct block *block = sim_allocate(sizeof(*block) + threads * sizeof(*block->threads));
+
+    block->index = position(grid->started++, grid->launch->blocks);
+    block->shared = memset(sim_allocate(now.shared_bytes), 0xa5, now.shared_bytes);
+    block->barriers->present = threads;
+    for (unsigned i = 0; i < threads; i++) {
+        block->warps[i / SIM_WARP].meeting.present++;
+        start_thread(&block->threads[i]);
+    }
+    block->next = grid->running;
+    grid->running = block;
+}
+
+static uint32_t random_word(void)
+{
+    static uint64_t state;
+
+    state = state * 6364136223846793005u + 1442695040888963407u;
+    return (uint32_t)(state >> 32);
+}
+
+/* Gives each thread that can run a turn, starting with any warp. */
+static void run_threads(struct block *block)
+{
+    unsigned threads = volume(sim_place.threads), i = random_word() % threads / SIM_WARP * SIM_WARP;
+
+    for (unsigned left = threads; left > 0; left--, i = i + 1 < threads ? i + 1 : 0) {
+        struct thread *thread = now.thread = &block->threads[i];
+
+        if (!thread->stack || (thread->awaited && *thread->awaited == thread->round))
+            continue;
+        sim_place.thread = position(i, sim_place.threads);
+        sim_switch(&now.scheduler, thread->pointer);
+    }
+}
+
+static void run_block(struct block *block)
+{
+    if (random_word() % 64 == 0)
+        block->naps = random_word() % 8;
+    if (block->naps) {
+        block->naps--;
+        return;
+    }
+    now.block = block;
+    sim_place.block = block->index;
+    memcpy(now.shared, block->shared, now.shared_bytes);
+    for (int turn = 0; turn < TURNS; turn++)
+        run_threads(block);
+    memcpy(block->shared, now.shared, now.shared_bytes);
+}
+
+static _Thread_local char landmark;
+
+static int find_shared_memory(struct dl_phdr_info *object, size_t size, void *address)
+{
+    char *start = object->dlpi_tls_data;
+
+    (void)size;
+    for (int i = 0; i < object->dlpi_phnum; i++)
+        if (object->dlpi_phdr[i].p_type == PT_TLS &&
+            (uintptr_t)address - (uintptr_t)start < object->dlpi_phdr[i].p_memsz) {
+            now.shared = start;
+            now.shared_bytes = object->dlpi_phdr[i].p_memsz;
+        }
+    return now.shared != NULL;
+}
+
+struct sim_grid *sim_grid_start(const struct sim_launch *launch)
+{
+    static uint64_t launches;
+    struct sim_grid *grid = sim_allocate(sizeof(*grid));
+
+    if (!now.shared)
+        dl_iterate_phdr(find_shared_memory, &landmark);
+    grid->launch = launch;
+    grid->id = ++launches;
+    return grid;
+}
+
+bool sim_grid_run(struct sim_grid *grid)
+{
+    const struct sim_launch *launch = now.launch = grid->launch;
+    unsigned *running = &launch->function.context->running, blocks = volume(launch->blocks);
+
+    for (; grid->started < blocks && *running < sim_multiprocessors * SIM_BLOCKS_PER_SM; ++*running)
+        start_block(grid);
+    sim_place.threads = launch->threads;
+    sim_place.blocks = launch->blocks;
+    sim_place.launch = grid->id;
+    for (struct block **link = &grid->running, *block; (block = *link);) {
+        run_block(block);
+        if (block->barriers->present) {
+            link = &block->next;
+            continue;
+        }
+        *link = block->next;
+        --*running;
+        free(block->shared);
+        free(block);
+    }
+    if (grid->running || grid->started < blocks)
+        return false;
+    free(grid);
+    return true;
+}
