@@ -76,7 +76,7 @@ target_include_directories(cordee PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}
                            $<BUILD_INTERFACE:${CORDEE_STAGED_INCLUDE}>)
 # nodelete: a thread that is stuck in the CUDA driver may outlive its group.
 target_link_options(cordee PRIVATE -Wl,--version-script=${PROJECT_SOURCE_DIR}/api/cordee.map
-                    -Wl,-z,nodelete -Wl,--as-needed)
+                    -Wl,-z,nodelete -Wl,--as-needed -Wl,--hash-style=both)
 set_target_properties(cordee PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
                       LINK_DEPENDS ${PROJECT_SOURCE_DIR}/api/cordee.map)
 
@@ -87,6 +87,7 @@ set_target_properties(cordee_static PROPERTIES OUTPUT_NAME cordee)
 
 include(packaging/cmake/install.cmake)
 include(packaging/cmake/service.cmake)
+include(packaging/cmake/man.cmake)
 add_subdirectory(service/supervisor)
 add_subdirectory(api/cli)
 add_subdirectory(api/examples)

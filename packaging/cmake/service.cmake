@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
-# Installs the systemd unit and the sample config.
+# Installs what goes with the command: the unit, its user, the sample config and the completion.
 
 set(CORDEE_UNIT_DIR lib/systemd/system CACHE STRING "Where units are installed, under the prefix")
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME service)
 
 # The unit names the command by its path, and `cmake --install --prefix` can still change that.
 install(CODE "
@@ -13,3 +14,9 @@ install(CODE "
   file(WRITE \"${PROJECT_BINARY_DIR}/cordee@.service\" \"\${unit}\")")
 install(FILES ${PROJECT_BINARY_DIR}/cordee@.service DESTINATION ${CORDEE_UNIT_DIR})
 install(FILES packaging/systemd/example.conf DESTINATION ${CMAKE_INSTALL_DATADIR}/cordee)
+install(FILES packaging/systemd/sysusers.conf DESTINATION lib/sysusers.d RENAME cordee.conf)
+install(FILES packaging/systemd/tmpfiles.conf DESTINATION lib/tmpfiles.d RENAME cordee.conf)
+install(FILES packaging/completion.bash RENAME cordee
+        DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
+
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME Unspecified)
