@@ -1,0 +1,200 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#include "api/nccl/comm.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "shm/atomic.h"
+#include "shm/clock.h"
+#include "shm/environment.h"
+
+#define MAGIC UINT64_C(0x6c63636e2d64636c)
+
+/* For a call on another thread to end by itself. */
+#define GRACE CORDEE_SECONDS(1)
+
+static struct ncclComm *handles;
+static pid_t owner; /* the process that made them */
+
+bool cn_is_ours(ncclComm_t comm)
+{
+    return comm && comm->magic == MAGIC;
+}
+
+bool cn_unwrap(ncclComm_t *comm)
+{
+    if (!*comm)
+        return false;
+    if (!cn_is_ours(*comm)) {
+        cn_real_note_use();
+        return true;
+    }
+    if (!(*comm)->real)
+        return false;
+    *comm = (*comm)->real;
+    return true;
+}
+
+ncclResult_t cn_comm_check(const char *what, ncclComm_t comm)
+{
+    if (!comm)
+        return cn_invalid("%s: the communicator is NULL", what);
+    switch (cd_acquire(&comm->state)) {
+    case CN_FREE:
+        return cn_invalid("%s: the communicator was destroyed, or could not be made", what);
+    case CN_FORMING:
+        return cn_fail(ncclInvalidUsage,
+                       "%s: the communicator is not made until the last ncclGroupEnd()", what);
+    default:
+        return ncclSuccess;
+    }
+}
+
+bool cn_comm_try_hold(ncclComm_t comm)
+{
+    /* Pairs with cn_comm_revoke(): it sees this user, or this user sees its state. */
+    cd_add(&comm->users, 1);
+    if (__atomic_load_n(&comm->state, __ATOMIC_SEQ_CST) == CN_OPEN && comm->group)
+        return true;
+    cn_comm_drop(comm);
+    return false;
+}
+
+ncclResult_t cn_comm_hold(const char *what, ncclComm_t comm)
+{
+    CN_TRY(cn_comm_check(what, comm));
+    if (cn_comm_try_hold(comm))
+        return ncclSuccess;
+    return cn_fail(ncclInvalidUsage, "%s: the communicator was revoked, or its process is exiting",
+                   what);
+}
+
+void cn_comm_drop(ncclComm_t comm)
+{
+    cd_add(&comm->users, -1);
+}
+
+/*
+ * Few programs destroy their communicators. Without this the first rank to finish would count as
+ * dead, and fail-stop would end the others. A rank that fails is left to count so.
+ */
+static void leave_at_exit(int status, void *unused)
+{
+    (void)unused;
+    if (status || getpid() != cd_load(&owner))
+        return;
+    for (ncclComm_t comm = cd_acquire(&handles); comm; comm = comm->next)
+        cn_comm_revoke(comm, "the process exited during a call");
+}
+
+static ncclComm_t take_handle(void)
+{
+    pid_t pid = getpid();
+    ncclComm_t comm;
+
+    /* After CUDA's own handlers, so that it runs before them. A forked child starts afresh. */
+    if (__atomic_exchange_n(&owner, pid, __ATOMIC_SEQ_CST) != pid)
+        on_exit(leave_at_exit, NULL);
+    for (comm = cd_acquire(&handles); comm; comm = comm->next)
+        if (cd_cas(&comm->state, &(uint32_t){CN_FREE}, CN_FORMING))
+            return comm;
+    if (!(comm = malloc(sizeof(*comm))))
+        return NULL;
+    *comm = (struct ncclComm){
+        .magic = MAGIC, .closing = PTHREAD_MUTEX_INITIALIZER, .state = CN_FORMING};
+    while (!cd_cas(&handles, &comm->next, comm))
+        continue;
+    return comm;
+}
+
+ncclResult_t cn_comm_new(int ordinal, ncclComm_t *comm)
+{
+    struct cn_device device;
+    ncclResult_t result = cn_device_open(&device, ordinal);
+
+    if (result == ncclSuccess && !(*comm = take_handle()))
+        result = cn_out_of_memory();
+    if (result == ncclSuccess)
+        (*comm)->device = device;
+    else
+        cn_device_close(&device);
+    return result;
+}
+
+static void announce(const struct ncclComm *comm)
+{
+    cn_notice("%s, rank %d of %d, device %d: served by %s", cn_name_of(&comm->terms.identity).text,
+              comm->terms.rank, comm->terms.ranks, comm->device.ordinal,
+              comm->real ? "NCCL, as its ranks are too many or not all on one host" : "Cordee");
+}
+
+ncclResult_t cn_comm_join(ncclComm_t comm)
+{
+    const struct cn_name name = cn_name_of(&comm->terms.identity);
+    const cordee_options options = {
+        .size = sizeof(options),
+        .name = name.text,
+        .rank = comm->terms.rank,
+        .world_size = comm->terms.ranks,
+        .backend = cd_variable("CORDEE_BACKEND") ? 0 : CORDEE_BACKEND_CUDA,
+        .device = comm->device.ordinal,
+        .channels = 1,
+        .max_blocks = comm->terms.max_blocks,
+        .policy = cd_variable("CORDEE_POLICY") ? 0 : CORDEE_POLICY_FAIL_STOP,
+        .log = cd_variable("CORDEE_LOG") ? 0 : CORDEE_LOG_STDERR,
+    };
+    cordee_info info = {.size = sizeof(info)};
+
+    CN_TRY(cn_result("cannot make a communicator", cordee_create(&options, &comm->group)));
+    cordee_get_info(comm->group, &info);
+    comm->scratch_bytes = info.scratch_bytes;
+    /* The caller can neither end its warm-up nor take a lease, so the long timeout is kept. */
+    cordee_set_timeout(comm->group, info.timeout);
+    cordee_ready(comm->group);
+    cd_release(&comm->state, CN_OPEN);
+    if (cn_is_verbose())
+        announce(comm);
+    return ncclSuccess;
+}
+
+void cn_comm_hand_over(ncclComm_t comm, ncclComm_t real)
+{
+    cn_real_note_use();
+    comm->real = real;
+    cd_release(&comm->state, CN_OPEN);
+    if (comm->terms.rank == 0 || cn_is_verbose())
+        announce(comm);
+}
+
+void cn_comm_revoke(ncclComm_t comm, const char *reason)
+{
+    pthread_mutex_lock(&comm->closing);
+    if (!comm->real && cd_cas(&comm->state, &(uint32_t){CN_OPEN}, CN_REVOKED)) {
+        uint64_t deadline = cd_now() + GRACE;
+
+        /* Only a last resort: under fail-stop the fault ends every rank. */
+        while (__atomic_load_n(&comm->users, __ATOMIC_SEQ_CST)) {
+            if (cd_now() > deadline)
+                cordee_abort(comm->group, reason);
+            cd_sleep(CORDEE_MS(1));
+        }
+        cordee_destroy(comm->group);
+        comm->group = NULL;
+    }
+    pthread_mutex_unlock(&comm->closing);
+}
+
+void cn_comm_release(ncclComm_t comm)
+{
+    const size_t kept = offsetof(struct ncclComm, terms);
+
+    if (!comm)
+        return;
+    cn_device_close(&comm->device);
+    free(comm->births);
+    pthread_mutex_lock(&comm->closing);
+    memset((char *)comm + kept, 0, sizeof(*comm) - kept);
+    cd_release(&comm->state, CN_FREE);
+    pthread_mutex_unlock(&comm->closing);
+}

@@ -1,0 +1,89 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#include "api/nccl/identity.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#include "api/nccl/real.h"
+#include "kernels/rules/signature.h"
+#include "shm/environment.h"
+
+#define HALF (NCCL_UNIQUE_ID_BYTES / 2)
+#define MAGIC "cordee"
+
+_Static_assert(sizeof(struct cn_invitation) == HALF, "it fills the second half of an id");
+
+struct cn_name cn_name_of(const struct cn_identity *identity)
+{
+    struct cn_name name;
+
+    snprintf(name.text, sizeof(name.text), "%.*s-%016" PRIx64, (int)sizeof(identity->label) - 1,
+             identity->label, identity->key);
+    return name;
+}
+
+ncclResult_t cn_identity_draw(struct cn_identity *identity)
+{
+    const char *label = cd_variable("CORDEE_GROUP");
+
+    *identity = (struct cn_identity){0};
+    cd_copy_text(identity->label, sizeof(identity->label), label ? label : "nccl");
+    if (getrandom(&identity->key, sizeof(identity->key), 0) != sizeof(identity->key))
+        return cn_helper_result(cd_fail_errno("cannot draw a unique id"));
+    return cn_helper_result(cd_check_group_name("CORDEE_GROUP", identity->label));
+}
+
+struct cn_identity cn_identity_derive(struct cn_identity parent, uint64_t value)
+{
+    parent.key = cd_mix(cd_mix(0, parent.key), value);
+    return parent;
+}
+
+uint64_t cn_host(void)
+{
+    int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+    uint64_t words[5] = {0}, hash = 0;
+
+    if (fd < 0)
+        return 0;
+    if (read(fd, words, sizeof(words)) > 0)
+        for (size_t i = 0; i < sizeof(words) / sizeof(*words); i++)
+            hash = cd_mix(hash, words[i]);
+    close(fd);
+    return hash;
+}
+
+void cn_id_write(ncclUniqueId *id, const struct cn_identity *identity, bool has_real)
+{
+    const struct cn_invitation invitation = {MAGIC, has_real, cn_host(), *identity};
+
+    memcpy(id->internal + HALF, &invitation, sizeof(invitation));
+}
+
+bool cn_id_read(const ncclUniqueId *id, struct cn_invitation *invitation)
+{
+    memcpy(invitation, id->internal + HALF, sizeof(*invitation));
+    return !memcmp(invitation->magic, MAGIC, sizeof(MAGIC));
+}
+
+/* Nobody knows yet where the ranks are, so the id must do for Cordee and for the real NCCL. */
+ncclResult_t ncclGetUniqueId(ncclUniqueId *id)
+{
+    static const char unused[HALF];
+    struct cn_identity identity;
+
+    if (!id)
+        return cn_null("id");
+    CN_TRY(cn_identity_draw(&identity));
+    *id = (ncclUniqueId){0};
+    bool has_real = cn_real_is_available() && CN_FORWARD(ncclGetUniqueId, id) == ncclSuccess;
+    if (has_real && memcmp(id->internal + HALF, unused, HALF))
+        cn_notice("this release of NCCL fills its unique ids, and so serves every communicator");
+    else
+        cn_id_write(id, &identity, has_real);
+    return ncclSuccess;
+}

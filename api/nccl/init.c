@@ -1,0 +1,115 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Entry points that make a communicator from a unique id. */
+#include "api/nccl/init.h"
+
+#include "api/nccl/formation.h"
+
+static ncclResult_t check_place(const char *what, int ranks, int rank)
+{
+    if (ranks < 1 || rank < 0 || rank >= ranks)
+        return cn_invalid("%s: there is no rank %d among %d", what, rank, ranks);
+    return ncclSuccess;
+}
+
+static ncclResult_t check_is_local(const char *what, const struct cn_invitation *invitation,
+                                   int ranks)
+{
+    const char *advice = "that needs the real NCCL, which the id's maker did not have";
+
+    if (ranks > cn_max_ranks())
+        return cn_fail(ncclInvalidUsage, "%s: %d ranks are more than Cordee's %d; %s", what, ranks,
+                       cn_max_ranks(), advice);
+    if (invitation->host != cn_host())
+        return cn_fail(ncclInvalidUsage, "%s: the id is from another host; %s", what, advice);
+    return ncclSuccess;
+}
+
+static ncclResult_t init(const char *what, ncclComm_t *comm, int ranks, int rank, int id_count,
+                         const ncclUniqueId *ids, const ncclConfig_t *config)
+{
+    struct cn_invitation invitation;
+
+    if (!comm || !ids || id_count < 1)
+        return cn_invalid("%s: the communicator's place or the id is missing", what);
+    *comm = NULL;
+    CN_TRY(check_place(what, ranks, rank));
+    cn_id_read(ids, &invitation);
+    if (!invitation.has_real)
+        CN_TRY(check_is_local(what, &invitation, ranks));
+    struct cn_request request = {
+        .what = what,
+        .run = invitation.has_real ? cn_form_anywhere : cn_form_locally,
+        .terms = {invitation.identity, rank, ranks, 0},
+        .config = config,
+        .errand = {.kind = CN_ERRAND_INIT,
+                   .rank = rank,
+                   .ranks = ranks,
+                   .count = id_count,
+                   .list_bytes = (size_t)id_count * sizeof(*ids),
+                   .list = (void *)ids},
+    };
+
+    CN_TRY(cn_current_device(&request.ordinal));
+    return cn_formation_start(&request, comm);
+}
+
+ncclResult_t cn_init(const char *what, ncclComm_t *comm, int ranks, int rank, int id_count,
+                     const ncclUniqueId *ids, const ncclConfig_t *config)
+{
+    return cn_spoil_group(init(what, comm, ranks, rank, id_count, ids, config));
+}
+
+bool cn_is_foreign(const ncclUniqueId *id)
+{
+    struct cn_invitation invitation;
+
+    return id && !cn_id_read(id, &invitation);
+}
+
+/* A foreign id's maker runs the real NCCL, and so must every rank. */
+ncclResult_t ncclCommInitRank(ncclComm_t *comm, int ranks, ncclUniqueId id, int rank)
+{
+    if (cn_is_foreign(&id))
+        return CN_FORWARD(ncclCommInitRank, comm, ranks, id, rank);
+    return cn_init(__func__, comm, ranks, rank, 1, &id, NULL);
+}
+
+ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int ranks, ncclUniqueId id, int rank,
+                                    ncclConfig_t *config)
+{
+    if (cn_is_foreign(&id))
+        return CN_FORWARD(ncclCommInitRankConfig, comm, ranks, id, rank, config);
+    return cn_init(__func__, comm, ranks, rank, 1, &id, config);
+}
+
+ncclResult_t ncclCommInitRankScalable(ncclComm_t *comm, int ranks, int rank, int id_count,
+                                      ncclUniqueId *ids, ncclConfig_t *config)
+{
+    if (id_count > 0 && cn_is_foreign(ids))
+        return CN_FORWARD(ncclCommInitRankScalable, comm, ranks, rank, id_count, ids, config);
+    return cn_init(__func__, comm, ranks, rank, id_count, ids, config);
+}
+
+ncclResult_t ncclCommInitAll(ncclComm_t *comms, int count, const int *devices)
+{
+    struct cn_request request = {.what = __func__, .run = cn_form_locally, .terms.ranks = count};
+    ncclResult_t result = ncclSuccess;
+
+    if (count > cn_max_ranks())
+        return CN_FORWARD(ncclCommInitAll, comms, count, devices);
+    if (!comms)
+        return cn_null("comms");
+    CN_TRY(check_place(__func__, count, 0));
+    CN_TRY(cn_identity_draw(&request.terms.identity));
+
+    cn_group_start();
+    for (int rank = 0; rank < count && result == ncclSuccess; rank++) {
+        request.terms.rank = rank;
+        request.ordinal = devices ? devices[rank] : rank;
+        result = cn_spoil_group(cn_formation_start(&request, &comms[rank]));
+    }
+    result = cn_first_error(result, cn_group_end());
+    for (int rank = 0; rank < count && result != ncclSuccess; rank++)
+        comms[rank] = NULL;
+    return result;
+}
