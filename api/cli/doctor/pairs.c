@@ -113,6 +113,7 @@ static cordee_status measure(struct trial *trial)
     cordee_info info = {.size = sizeof(info)};
 
     CD_TRY(cordee_get_info(trial->groups[0], &info));
+    trial->large_bytes = info.backend == CORDEE_BACKEND_CUDA ? 16 * MIB : MIB;
     trial->pair->transport = info.transport;
     cd_copy_text(trial->pair->fallback, sizeof(trial->pair->fallback), info.fallback);
 
@@ -126,8 +127,7 @@ static cordee_status try_pair(struct doctor_pair *pair)
 {
     const struct cli_placement placement = {
         .backend = pair->backend, .ranks = 2, .machine.gpus = 1};
-    struct trial trial = {.pair = pair,
-                          .large_bytes = pair->backend == CORDEE_BACKEND_CUDA ? 32 * MIB : 2 * MIB};
+    struct trial trial = {.pair = pair};
 
     for (int rank = 0; rank < 2; rank++) {
         trial.options[rank] = cli_rank_options(&placement, enclosure, rank);
