@@ -5,10 +5,10 @@ import ctypes
 import struct
 
 import pytest
-from ranks import run_ranks
 
 import cordee
 from cordee import topology
+from ranks import run_ranks
 
 UUIDS = [f"GPU-abcdef01-2345-6789-abcd-ef012345678{digit}" for digit in range(4)]
 

@@ -210,6 +210,15 @@ TEST(doctor_reports_gpus_that_are_unfit)
     expect_finding(expect_exit(0, DOCTOR), "warning", "gpus", "there are GPUs, but");
 }
 
+TEST(doctor_tells_a_broken_driver_from_a_missing_gpu)
+{
+    machine_export(machine_gpus(0));
+    expect_finding(expect_exit(1, "MOCK_ERROR=CUDA_ERROR_SYSTEM_DRIVER_MISMATCH " MOCK_DOCTOR),
+                   "error", "gpus", "CUDA does not start");
+    expect_finding(expect_exit(0, "MOCK_ERROR=CUDA_ERROR_NO_DEVICE " MOCK_DOCTOR), "note", "gpus",
+                   "NO_DEVICE");
+}
+
 TEST(doctor_outlives_a_driver_that_hangs)
 {
     struct fake_nvml *nvml = machine_gpus(1);

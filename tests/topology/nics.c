@@ -171,13 +171,19 @@ TEST(a_garbled_file_never_gives_a_number)
         "nan Gb/sec",
         "inf Gb/sec",
         "4294967696 Gb/sec",
-        NDR "\n" NDR,
-        "\xef\xbb\xbf" NDR,
-        NDR "                                                                  x",
+        "40 Gb/sec (4X)\n10 Gb/sec (4X)",
+        "\357\273\277400 Gb/sec",
+        "400 Gb/sec                                                                  x",
     };
-    const char *const states[] = {
-        "",        "4",           "4: ACT",     "ACTIVE",        "1: ACTIVE",
-        "4: DOWN", "4: INACTIVE", "14: ACTIVE", ACTIVE "\n" DOWN};
+    const char *const states[] = {"",
+                                  "4",
+                                  "4: ACT",
+                                  "ACTIVE",
+                                  "1: ACTIVE",
+                                  "4: DOWN",
+                                  "4: INACTIVE",
+                                  "14: ACTIVE",
+                                  "4: ACTIVE\n1: DOWN"};
     char path[PATH_MAX];
 
     machine_port("mlx5_0", 1, ACTIVE, NDR);

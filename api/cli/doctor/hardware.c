@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Judges the GPUs, their links and the NICs from the chart. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "api/cli/doctor/doctor.h"
 
@@ -12,27 +13,34 @@ static enum doctor_level stops(const struct doctor_chart *chart, cordee_backend 
                : DOCTOR_ERROR;
 }
 
+/* cuInit() also fails on a healthy machine that merely has no GPU for this process. */
+static bool driver_is_broken(const char *error)
+{
+    return strstr(error, "cuInit failed") && !strstr(error, "CUDA_ERROR_NO_DEVICE") &&
+           !strstr(error, "CUDA_ERROR_INVALID_DEVICE") && !strstr(error, "CUDA_ERROR_STUB_LIBRARY");
+}
+
 static void judge_absence(const struct doctor_chart *chart, struct doctor_findings *findings)
 {
     const struct doctor_gpus *gpus = &chart->gpus;
     bool wanted = chart->config.backend == CORDEE_BACKEND_CUDA;
+    bool unexplained = gpus->count && CD_HAVE_CUDA && !getenv("CUDA_VISIBLE_DEVICES");
 
-    if (!gpus->count)
+    if (unexplained || driver_is_broken(gpus->cuda_error))
+        doctor_advise(findings, stops(chart, CORDEE_BACKEND_CUDA),
+                      "Check that libcuda matches the kernel's driver, that nvidia-uvm is loaded "
+                      "and, with NVSwitch, that nvidia-fabricmanager runs.",
+                      "CUDA does not start: %s", gpus->cuda_error);
+    else if (gpus->count)
+        doctor_advise(findings, wanted ? DOCTOR_ERROR : DOCTOR_WARNING,
+                      CD_HAVE_CUDA ? "Name one of them in CUDA_VISIBLE_DEVICES, or unset it."
+                                   : "Install a build of Cordee that has the CUDA backend.",
+                      "there are GPUs, but the cuda backend cannot use them: %s", gpus->cuda_error);
+    else
         doctor_advise(findings, wanted ? DOCTOR_ERROR : DOCTOR_NOTE,
                       "Use the host backend, or install the NVIDIA driver; a container also needs "
                       "--gpus.",
                       "the cuda backend cannot run: %s", gpus->cuda_error);
-    else if (!CD_HAVE_CUDA || getenv("CUDA_VISIBLE_DEVICES"))
-        doctor_advise(findings, wanted ? DOCTOR_ERROR : DOCTOR_WARNING,
-                      CD_HAVE_CUDA
-                          ? "Name one of the GPUs above in CUDA_VISIBLE_DEVICES, or unset it."
-                          : "Install a build of Cordee that has the CUDA backend.",
-                      "there are GPUs, but the cuda backend cannot use them: %s", gpus->cuda_error);
-    else
-        doctor_advise(findings, stops(chart, CORDEE_BACKEND_CUDA),
-                      "Check that libcuda matches the kernel's driver, that nvidia-uvm is loaded "
-                      "and, with NVSwitch, that nvidia-fabricmanager runs.",
-                      "there are GPUs, but CUDA does not start: %s", gpus->cuda_error);
 }
 
 static void judge_compute_mode(const struct doctor_chart *chart, int device,
@@ -73,7 +81,7 @@ void doctor_check_gpus(const struct doctor_chart *chart, struct doctor_findings 
         doctor_advise(
             findings, DOCTOR_WARNING,
             "Install libnvidia-ml. A container needs the driver's \"utility\" capability.",
-            "NVLink and Xid errors go unseen: %s", gpus->nvml_missing);
+            "could not tell of NVLink or MIG, and Xid errors go unseen: %s", gpus->nvml_missing);
     if (gpus->more)
         doctor_advise(findings, DOCTOR_NOTE, "Choose others with CUDA_VISIBLE_DEVICES.",
                       "only the first %d GPUs were checked", DOCTOR_MAX_GPUS);
@@ -93,7 +101,7 @@ void doctor_check_mig(const struct doctor_chart *chart, struct doctor_findings *
             doctor_advise(findings, DOCTOR_WARNING,
                           "For tensor parallelism, use whole GPUs: nvidia-smi -mig 0, as root.",
                           "%s is in MIG mode, so its ranks cannot use NVLink", gpu->uuid);
-        else if (!gpu->managed)
+        else if (!gpu->managed && !*chart->gpus.nvml_missing)
             doctor_advise(findings, DOCTOR_NOTE, "See nvidia-smi -L.",
                           "could not tell whether %s is in MIG mode: NVML does not show it",
                           gpu->uuid);
@@ -125,6 +133,8 @@ void doctor_check_nvlink(const struct doctor_chart *chart, struct doctor_finding
     const struct doctor_gpus *gpus = &chart->gpus;
     int count = gpus->visible ? gpus->visible : gpus->count;
 
+    if (*gpus->nvml_missing)
+        return;
     for (int i = 0; i < count; i++) {
         const cordee_nvlink *nvlink = &gpus->items[i].nvlink;
 

@@ -15,7 +15,7 @@
 #include "shm/clock.h"
 
 #define SMALL_BYTES 16
-#define SMALL_CALLS 101
+#define SMALL_CALLS 33
 #define LARGE_CALLS 5
 #define MIB ((size_t)1 << 20)
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
  * MOCK_GPUS lists the GPUs that CUDA shows, by their digits in the test's NVML: "201". MOCK_FLAWS
- * gives pairs of ordinals a flaw: "01:staged 23:dead".
+ * gives pairs of ordinals a flaw: "01:staged 23:dead". MOCK_ERROR is one for cuInit().
  */
 #include <cordee_topology.h>
 #include <signal.h>
@@ -43,6 +43,8 @@ static bool has_flaw(const char *flaw)
 
 cordee_status __wrap_cordee_device_count(int *count)
 {
+    if (*listed("MOCK_ERROR"))
+        return cd_fail(CORDEE_ERR_UNSUPPORTED, "cuInit failed with %s", listed("MOCK_ERROR"));
     *count = (int)strlen(listed("MOCK_GPUS"));
     return CORDEE_OK;
 }
