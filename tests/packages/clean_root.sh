@@ -12,12 +12,14 @@ make_root() {
     cp -r "$PACKAGES" root/packages
 }
 
-# Runs a command line in it, as root or as nobody.
+# shellcheck disable=SC2016 # the inner shell expands it
+enter=(unshare --mount --pid --fork --root=root --mount-proc
+    sh -ec 'mount -t tmpfs -o size=64m shm /dev/shm && exec "$@"' sh)
+
+# These run a command line in it.
 inside() {
-    # shellcheck disable=SC2016 # the inner shell expands it
     env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin DEBIAN_FRONTEND=noninteractive \
-        unshare --mount --pid --fork --root=root --mount-proc \
-        sh -ec 'mount -t tmpfs -o size=64m shm /dev/shm && eval "$0"' "$1"
+        "${enter[@]}" sh -ec "$1"
 }
 
 as_nobody() {
@@ -111,4 +113,58 @@ test_the_rpms_make_their_user_and_keep_an_edited_config() {
     "${rpm[@]}" --erase cordee cordee-libs cordee-devel cordee-nccl
     expect_equal "$(cd root && find etc usr -name '*cordee*' -o -name '*.rpmsave')" \
         $'etc/cordee\netc/cordee/example.conf.rpmsave'
+}
+
+eventually() {
+    local deadline=$((SECONDS + 60))
+
+    until "$@"; do
+        ((SECONDS < deadline)) || fail "this never held: $*"
+        sleep 0.1
+    done
+}
+
+shut_down() {
+    kill -KILL "$manager"
+    eventually grep -qx 'populated 0' "$cgroup/cgroup.events"
+    find "$cgroup" -type d -delete
+}
+
+# Starts the root's systemd. From then on, inside() runs under it.
+boot() {
+    cgroup=$(findmnt -fnt cgroup2 -o TARGET)$(sed -n 's/^0:://p' /proc/self/cgroup)/${WORK##*/}
+    [[ -e ${cgroup%/*}/cgroup.procs ]] && mkdir "$cgroup" || skip "there is no cgroup for systemd"
+    "$SOURCE/tests/packages/boot" "$PWD/root" "$cgroup" &
+    manager=$!
+    disown
+    trap shut_down EXIT
+    eventually pgrep -xP "$manager" systemd
+    enter=(nsenter --all --root --wd --target "$(pgrep -P "$manager")")
+    eventually inside 'systemctl is-active basic.target'
+}
+
+test_the_unit_runs_a_group_through_an_upgrade_until_removal() {
+    local pid
+
+    need pgrep "$BUILD/bin/service-worker"
+    make_root deb
+    apt_get 'install systemd liburing2'
+    cp "$BUILD/bin/service-worker" root/opt
+    boot
+
+    inside 'dpkg --install /packages/*.deb'
+    expect_equal "$(inside 'stat -c %U /run/cordee')" cordee
+    printf '%s\n' 'ranks = 2' 'backend = host' 'command = /opt/service-worker idle' \
+        >root/etc/cordee/llm.conf
+    inside 'systemctl enable --now cordee@llm && cordee health --ready llm'
+    pid=$(inside 'systemctl show --value -p MainPID cordee@llm')
+    expect_equal "$(inside "stat -c %U /proc/$pid")" cordee
+
+    inside 'dpkg --install /packages/*.deb && cordee health --ready llm'
+    expect_equal "$(inside 'systemctl show --value -p MainPID cordee@llm')" "$pid"
+
+    inside 'dpkg --purge libcordee0 libcordee-dev cordee cordee-nccl'
+    inside "test ! -e /proc/$pid"
+    expect_equal "$(inside 'find /etc /run /usr /var /dev/shm -name "*cordee*"')" ''
+    expect_no_match cordee "$(cat root/etc/{passwd,group})"
 }
