@@ -133,7 +133,8 @@ shut_down() {
 # Starts the root's systemd. From then on, inside() runs under it.
 boot() {
     cgroup=$(findmnt -fnt cgroup2 -o TARGET)$(sed -n 's/^0:://p' /proc/self/cgroup)/${WORK##*/}
-    [[ -e ${cgroup%/*}/cgroup.procs ]] && mkdir "$cgroup" || skip "there is no cgroup for systemd"
+    [[ -e ${cgroup%/*}/cgroup.procs ]] || skip "cgroup2 is not mounted"
+    mkdir "$cgroup" || skip "it may not make a cgroup"
     "$SOURCE/tests/packages/boot" "$PWD/root" "$cgroup" &
     manager=$!
     disown
