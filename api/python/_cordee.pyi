@@ -2,10 +2,12 @@
 from collections.abc import Callable
 
 class Handle:
-    """Holds a cordee_group. Each method gives a status, which is "state" after close()."""
+    """Holds a cordee_group. Methods give a cordee_status, -1 if closed, or -2 if re-entered."""
 
     def create(self, options: int, /) -> int: ...
-    def call(self, function: Callable[..., int], arguments: tuple[object, ...], /) -> int: ...
+    def call(
+        self, function: Callable[..., int], arguments: tuple[object, ...], waits: bool = False, /
+    ) -> int: ...
     def allreduce(
         self, source: int, out: int, count: int, dtype: int, reduction: int, stream: int | None, /
     ) -> int: ...

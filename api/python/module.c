@@ -25,7 +25,14 @@ struct visit {
     PyObject *type, *value, *traceback;
 };
 
+/* Statuses of this module's own, beside those of the library. */
+enum {
+    CLOSED = -1,
+    REENTERED = -2,
+};
+
 static _Thread_local struct visit *current;
+static unsigned long main_thread;
 
 static int run_signal_handlers(void *context)
 {
@@ -40,8 +47,6 @@ static int run_signal_handlers(void *context)
     }
     return visit->type != NULL;
 }
-
-static unsigned long main_thread;
 
 static void watch_signals(struct visit *visit)
 {
@@ -63,14 +68,18 @@ static void destroy_if_unused(struct handle *handle)
     PyEval_RestoreThread(thread);
 }
 
-static bool enter(struct visit *visit, PyObject *self)
+/* A signal handler's call that `waits` would wait for the very call that it interrupted. */
+static int enter(struct visit *visit, PyObject *self, bool waits)
 {
     *visit = (struct visit){.handle = (struct handle *)self, .outer = current};
     if (visit->handle->closed)
-        return false;
+        return CLOSED;
+    for (const struct visit *outer = current; outer && waits; outer = outer->outer)
+        if (outer->handle == visit->handle)
+            return REENTERED;
     visit->handle->calls++;
     watch_signals(visit);
-    return true;
+    return 0;
 }
 
 static PyObject *leave(struct visit *visit, PyObject *result)
@@ -85,11 +94,6 @@ static PyObject *leave(struct visit *visit, PyObject *result)
     return NULL;
 }
 
-static PyObject *closed(void)
-{
-    return PyLong_FromLong(CORDEE_ERR_STATE);
-}
-
 static PyObject *handle_create(PyObject *self, PyObject *address)
 {
     const cordee_options *options = PyLong_AsVoidPtr(address);
@@ -98,8 +102,9 @@ static PyObject *handle_create(PyObject *self, PyObject *address)
 
     if (PyErr_Occurred())
         return NULL;
-    if (!enter(&visit, self))
-        return closed();
+    int refusal = enter(&visit, self, true);
+    if (refusal)
+        return PyLong_FromLong(refusal);
     PyThreadState *thread = PyEval_SaveThread();
     cordee_status status = cordee_create(options, &group);
     PyEval_RestoreThread(thread);
@@ -111,11 +116,13 @@ static PyObject *handle_call(PyObject *self, PyObject *args)
 {
     PyObject *function, *rest;
     struct visit visit;
+    int waits = 0;
 
-    if (!PyArg_ParseTuple(args, "OO!", &function, &PyTuple_Type, &rest))
+    if (!PyArg_ParseTuple(args, "OO!|p", &function, &PyTuple_Type, &rest, &waits))
         return NULL;
-    if (!enter(&visit, self))
-        return closed();
+    int refusal = enter(&visit, self, waits);
+    if (refusal)
+        return PyLong_FromLong(refusal);
     PyObject *first = Py_BuildValue("(N)", PyLong_FromVoidPtr(visit.handle->group));
     PyObject *all = first ? PySequence_Concat(first, rest) : NULL;
     PyObject *result = all ? PyObject_CallObject(function, all) : NULL;
@@ -144,8 +151,9 @@ static PyObject *handle_allreduce(PyObject *self, PyObject *const *args, Py_ssiz
     }
     if (PyErr_Occurred())
         return NULL;
-    if (!enter(&visit, self))
-        return closed();
+    int refusal = enter(&visit, self, true);
+    if (refusal)
+        return PyLong_FromLong(refusal);
     PyThreadState *thread = PyEval_SaveThread();
     cordee_status status =
         cordee_allreduce(visit.handle->group, in, out, count, type, reduction, &call);

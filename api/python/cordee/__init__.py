@@ -5,6 +5,10 @@ Where PyTorch is installed, importing this registers the torch.distributed backe
 operators torch.ops.cordee.
 """
 
+import importlib
+import importlib.util
+from typing import TYPE_CHECKING
+
 from . import _library
 from ._control import Header, Info, unique_name
 from ._errors import Error, Fault, FaultError
@@ -22,3 +26,23 @@ __all__ = [
     "nccl_library_path",
     "unique_name",
 ]
+
+if importlib.util.find_spec("torch"):
+    from . import _backend, ops
+    from ._backend import group_of
+
+    _backend.register()
+    __all__ += ["group_of", "ops"]
+
+if TYPE_CHECKING:
+    from . import launch as launch
+    from . import race as race
+    from . import symmetric_memory as symmetric_memory
+    from . import topology as topology
+else:
+
+    def __getattr__(name: str) -> object:
+        if name in ("launch", "ops", "race", "symmetric_memory", "topology"):
+            return importlib.import_module(f"{__name__}.{name}")
+        needs = "; it needs PyTorch" if name == "group_of" else ""
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}{needs}")

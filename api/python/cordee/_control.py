@@ -174,6 +174,10 @@ class Control:
         self.world_size: int = info.world_size
         self.backend = str(c.BACKENDS[info.backend])
         self.device = f"cuda:{info.device}" if self.backend == "cuda" else "cpu"
+        self._joined()
+
+    def _joined(self) -> None:
+        """A subclass's share of __init__(), which saves it repeating the signature."""
 
     def __repr__(self) -> str:
         return f"<cordee.Group {self.name}: rank {self.rank} of {self.world_size} on {self.device}>"
@@ -198,9 +202,17 @@ class Control:
         if status:
             raise self._failure(status)
 
+    def _operate(self, function: Callable[..., int], *arguments: object) -> None:
+        """As _call(), for a function that takes a channel or waits for one."""
+        status = self._handle.call(function, arguments, True)
+        if status:
+            raise self._failure(status)
+
     def _failure(self, status: int) -> Error:
         if self.closed:
             return Error(f"group {self.name} is closed", "state")
+        if status < 0:
+            return Error("a signal handler cannot wait on the group that it interrupted", "state")
         error = last_error(status)
         if status < c.FIRST_FAULT:
             return error
@@ -294,11 +306,11 @@ class Control:
 
     def wait_idle(self, timeout: Duration | None = None) -> None:
         """Waits, bounded, until this rank has nothing in flight, and then checks."""
-        self._call(_wait_idle, nanoseconds("timeout", timeout))
+        self._operate(_wait_idle, nanoseconds("timeout", timeout))
 
     def _meet(self, purpose: str, timeout: Duration | None) -> None:
         limit = nanoseconds("timeout", timeout)
-        self._call(lambda group: _regroup[purpose](byref(c_void_p(group)), 1, limit))
+        self._operate(lambda group: _regroup[purpose](byref(c_void_p(group)), 1, limit))
 
     def reset(self, timeout: Duration | None = None) -> None:
         """Clears a fault whose remedy is "reset". Every rank calls it."""

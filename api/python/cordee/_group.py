@@ -6,9 +6,9 @@ from __future__ import annotations
 import functools
 import itertools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from ctypes import byref, c_int, c_size_t, c_void_p
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from . import _structs as c
 from ._control import Control, int32
@@ -34,8 +34,18 @@ _sendrecv = function("sendrecv", _P, _P, c_int, _P)
 _REDUCTIONS = {name: number for number, name in enumerate(c.REDUCTIONS) if name}
 _BYTE = c.DTYPES.index("uint8")
 
-# The operators' schemas cannot hold a Group, so they take its key.
-by_key: weakref.WeakValueDictionary[str, Group] = weakref.WeakValueDictionary()
+_T = TypeVar("_T")
+
+
+class Performer(Protocol):
+    """A Group, or a process group that holds some."""
+
+    def _perform(self, sample: Tensor, action: Callable[..., _T], *arguments: object) -> _T:
+        """Runs action(group, *arguments) in its turn, on the group for the sample's device."""
+
+
+# The operators' schemas cannot hold an object, so they take its key.
+by_key: weakref.WeakValueDictionary[str, Performer] = weakref.WeakValueDictionary()
 
 
 @functools.cache
@@ -52,16 +62,13 @@ class Group(Control):
     FaultError if it fails. On CUDA it is enqueued on the current stream: see check().
     """
 
-    @functools.cached_property
-    def key(self) -> str:
-        """Names this handle to torch.ops.cordee."""
-        key = f"{self.name}/{self.rank}"
-        by_key[key] = self
-        return key
+    def _joined(self) -> None:
+        self._ordinal = int(self.device.removeprefix("cuda:")) if self.backend == "cuda" else -1
+        self.key = f"{self.name}/{self.rank}"  # names this handle to torch.ops.cordee
+        by_key[self.key] = self
 
-    @functools.cached_property
-    def _ordinal(self) -> int:
-        return int(self.device.removeprefix("cuda:")) if self.backend == "cuda" else -1
+    def _perform(self, sample: Tensor, action: Callable[..., _T], *arguments: object) -> _T:
+        return action(self, *arguments)
 
     @functools.cached_property
     def _order(self) -> StreamOrder | None:
@@ -84,19 +91,17 @@ class Group(Control):
 
     def _reach(self, what: str, tensor: Tensor) -> int:
         """The address of a tensor that may have any strides."""
-        if not (tensor.is_cpu if self._ordinal < 0 else tensor.is_cuda) or (
-            tensor.get_device() != self._ordinal
-        ):
-            raise self._refuse(f"{what} is on {tensor.device}, and the group is on {self.device}")
-        try:
-            address = tensor.data_ptr()
-        except RuntimeError:
-            raise self._refuse(
-                f"{what} has layout {tensor.layout}; it must be torch.strided", "unsupported"
-            ) from None
+        near = tensor.is_cpu if self._ordinal < 0 else tensor.is_cuda
+        if not near or tensor.get_device() != self._ordinal:
+            message = f"{what} is on device {tensor.device}, and the group is on {self.device}"
+            raise self._refuse(message, "unsupported")
         if tensor.is_neg() or tensor.is_conj():
             raise self._refuse(f"{what} is a lazily negated or conjugated view; resolve it first")
-        return address
+        try:
+            return tensor.data_ptr()
+        except RuntimeError:
+            message = f"{what} is a {type(tensor).__name__} of layout {tensor.layout}"
+            raise self._refuse(f"{message}, with no memory of its own", "unsupported") from None
 
     def _address(self, what: str, tensor: Tensor) -> int:
         address = self._reach(what, tensor)
@@ -125,18 +130,21 @@ class Group(Control):
             )
         return address
 
-    def _shares(self, what: str, whole: Tensor, counts: Sequence[int] | None) -> Sequence[int]:
+    def _shares(
+        self, what: str, whole: Tensor, counts: Sequence[int] | None, ranks: int = 0
+    ) -> Sequence[int]:
+        ranks = ranks or self.world_size
         if counts is None:
-            counts = [whole.numel() // self.world_size] * self.world_size
-        if len(counts) != self.world_size or min(counts) < 0 or sum(counts) != whole.numel():
+            counts = [whole.numel() // ranks] * ranks
+        if len(counts) != ranks or min(counts) < 0 or sum(counts) != whole.numel():
             raise self._refuse(
-                f"{what} has {whole.numel()} elements, which are not {self.world_size} shares "
+                f"{what} has {whole.numel()} elements, which are not {ranks} shares "
                 f"of {list(counts)}"
             )
         return counts
 
     def barrier(self, timeout: Duration | None = None) -> None:
-        self._call(_barrier, self._how(timeout=nanoseconds("timeout", timeout)))
+        self._operate(_barrier, self._how(timeout=nanoseconds("timeout", timeout)))
 
     def all_reduce(self, tensor: Tensor, op: str = "sum", out: Tensor | None = None) -> Tensor:
         """Combines every rank's tensor, in place or into `out`, which it returns.
@@ -152,27 +160,24 @@ class Group(Control):
             if c.DTYPES[dtype_number(out.dtype)] not in ("float16", "bfloat16"):
                 raise self._refuse(f"cannot reduce {tensor.dtype} into {out.dtype}", "unsupported")
             narrow = self._type(out)
-            self._call(_allreduce_cast, source, target, count, narrow, reduction, self._how())
+            self._operate(_allreduce_cast, source, target, count, narrow, reduction, self._how())
             return out
         else:
             target = self._match("out", out, tensor.dtype, count)
-        self._all_reduce(source, target, count, dtype, reduction)
-        return out
-
-    def _all_reduce(self, source: int, target: int, count: int, dtype: int, reduction: int) -> None:
         order = self._order
         status = self._handle.allreduce(
             source, target, count, dtype, reduction, order.current() if order else None
         )
         if status:
             raise self._failure(status)
+        return out
 
     def reduce(self, tensor: Tensor, root: int, op: str = "sum") -> None:
         """An all-reduce in place, whose result only `root` gets."""
         address = self._address("tensor", tensor)
         arithmetic = self._type(tensor), self._reduction(op)
         root = int32("root", root)
-        self._call(_reduce, address, address, tensor.numel(), *arithmetic, root, self._how())
+        self._operate(_reduce, address, address, tensor.numel(), *arithmetic, root, self._how())
 
     def reduce_scatter(
         self, out: Tensor, tensor: Tensor, op: str = "sum", counts: Sequence[int] | None = None
@@ -181,19 +186,21 @@ class Group(Control):
         source, counts = self._address("tensor", tensor), self._shares("tensor", tensor, counts)
         target = self._match("out", out, tensor.dtype, counts[self.rank])
         arithmetic = self._type(tensor), self._reduction(op)
-        self._call(_reducescatterv, source, target, _sizes(counts), *arithmetic, self._how())
+        self._operate(_reducescatterv, source, target, _sizes(counts), *arithmetic, self._how())
 
     def all_gather(self, out: Tensor, tensor: Tensor, counts: Sequence[int] | None = None) -> None:
         """`out` gets every rank's tensor in rank order: equal ones, or of counts[r] elements."""
         target, counts = self._address("out", out), self._shares("out", out, counts)
         source = self._match("tensor", tensor, out.dtype, counts[self.rank])
         dtype, scale = _unit(out)
-        self._call(_allgatherv, source, target, _sizes(counts, scale), dtype, self._how())
+        self._operate(_allgatherv, source, target, _sizes(counts, scale), dtype, self._how())
 
     def broadcast(self, tensor: Tensor, root: int) -> None:
         address, root = self._address("tensor", tensor), int32("root", root)
         dtype, scale = _unit(tensor)
-        self._call(_broadcast, address, address, tensor.numel() * scale, dtype, root, self._how())
+        self._operate(
+            _broadcast, address, address, tensor.numel() * scale, dtype, root, self._how()
+        )
 
     def all_to_all(
         self,
@@ -207,11 +214,11 @@ class Group(Control):
         dtype, scale = _unit(tensor)
         if counts is None and out_counts is None:
             target = self._match("out", out, tensor.dtype, tensor.numel())
-            self._call(_alltoall, source, target, sent[0] * scale, dtype, self._how())
+            self._operate(_alltoall, source, target, sent[0] * scale, dtype, self._how())
             return
         target = self._match("out", out, tensor.dtype, out.numel())
         received = _sizes(self._shares("out", out, out_counts), scale)
-        self._call(_alltoallv, source, _sizes(sent, scale), target, received, dtype, self._how())
+        self._operate(_alltoallv, source, _sizes(sent, scale), target, received, dtype, self._how())
 
     def send_receive(
         self,
@@ -235,7 +242,7 @@ class Group(Control):
             for direction, (tensor, peer) in directed
         ]
         batch = (c.Transfer * len(transfers))(*transfers)
-        self._call(_sendrecv, batch, len(batch), self._how(int32("channel", channel), tag))
+        self._operate(_sendrecv, batch, len(batch), self._how(int32("channel", channel), tag))
 
 
 def _unit(tensor: Tensor) -> tuple[int, int]:

@@ -1,0 +1,175 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The fused norm and the token exchanges, on tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from ctypes import byref, c_int, c_size_t, c_void_p
+from typing import TYPE_CHECKING, NamedTuple
+
+import torch
+from torch import Tensor
+
+from . import _structs as c
+from ._group import Group, dtype_number
+from ._library import function
+
+if TYPE_CHECKING:
+    from ._forms import Team
+
+_P = c_void_p
+_allreduce_norm = function("allreduce_norm", _P, _P, _P)
+_argmax = function("argmax", _P, _P, _P, _P, _P)
+_margin = function("margin", _P, _P, _P, _P, _P)
+_markov = function("markov", _P, _P, _P, _P)
+_logits = function("logits", _P, _P, _P, c_int, c_size_t, c_size_t, _P)
+
+_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
+_F32, _I32, _I64 = (torch.float32,), (torch.int32,), (torch.int64,)
+
+
+class Destination(NamedTuple):
+    """What all token exchanges have in common."""
+
+    out: Tensor
+    vocab: int
+    offset: int
+    column: int
+    margin: Tensor | None
+    invalid: Tensor | None
+    live_rows: Tensor | None
+
+
+class _Operands:
+    """Checks a call's tensors, and keeps the copies that it makes of them until the call."""
+
+    def __init__(self, team: Team) -> None:
+        if not isinstance(team, Group):
+            raise team._refuse("the fused operations need all ranks on one host", "unsupported")
+        self.group = team
+        self._copies: list[Tensor] = []
+
+    def strided(
+        self, what: str, tensor: Tensor, dtypes: Sequence[torch.dtype], *shape: int | None
+    ) -> int:
+        """The address of a tensor with any strides. None in `shape` admits any size."""
+        address = self.group._reach(what, tensor)
+        if tensor.dtype not in dtypes:
+            wanted = " or ".join(map(str, dtypes))
+            raise self.group._refuse(
+                f"{what} is {tensor.dtype}; it must be {wanted}", "unsupported"
+            )
+        if tensor.dim() != len(shape) or any(
+            wanted not in (None, size) for wanted, size in zip(shape, tensor.shape, strict=True)
+        ):
+            wanted = ", ".join("any" if size is None else str(size) for size in shape)
+            raise self.group._refuse(f"{what} has shape {list(tensor.shape)}, not [{wanted}]")
+        return address
+
+    def dense(
+        self, what: str, tensor: Tensor, dtypes: Sequence[torch.dtype], *shape: int | None
+    ) -> int:
+        address = self.strided(what, tensor, dtypes, *shape)
+        if tensor.is_contiguous():
+            return address
+        self._copies.append(tensor.contiguous())
+        return self._copies[-1].data_ptr()
+
+    def _strides(self, what: str, matrix: Tensor) -> tuple[int, int]:
+        # The library reads a stride of 0 as that of a dense matrix.
+        if any(not stride and size > 1 for stride, size in zip(matrix.stride(), matrix.shape)):  # noqa: B905
+            raise self.group._refuse(f"{what} is expanded, so its elements cannot be written")
+        return matrix.stride(0), matrix.stride(1) if matrix.dim() == 2 else 0
+
+    def tokens(self, to: Destination) -> c.Tokens:
+        out = self.strided("out", to.out, _I64, *[None] * (2 if to.out.dim() > 1 else 1))
+        tokens = c.Tokens(
+            rows=min(len(to.out), 2**32 - 1),
+            vocab=to.vocab,
+            offset=to.offset,
+            columns=to.out.shape[1] if to.out.dim() == 2 else 1,
+            column=to.column,
+            out=out,
+        )
+        tokens.out_row_stride, tokens.out_column_stride = self._strides("out", to.out)
+        if to.margin is not None:
+            tokens.margin = self.strided("margin", to.margin, _F32, *to.out.shape)
+            strides = self._strides("margin", to.margin)
+            tokens.margin_row_stride, tokens.margin_column_stride = strides
+        if to.invalid is not None:
+            self.strided("invalid", to.invalid, (torch.bool, torch.uint8), tokens.rows)
+            tokens.invalid = self.group._address("invalid", to.invalid)
+        if to.live_rows is not None:
+            tokens.live_rows = self.dense(
+                "live_rows", to.live_rows, _I32, *[1] * to.live_rows.dim()
+            )
+        return tokens
+
+
+def all_reduce_norm(
+    team: Team, tensor: Tensor, residual: Tensor, weight: Tensor, epsilon: float, bias: float
+) -> tuple[Tensor, Tensor]:
+    operands = _Operands(team)
+    source = operands.dense("tensor", tensor, _FLOATS, *[None] * max(tensor.dim(), 1))
+    dtype, shape = (tensor.dtype,), tensor.shape
+    out, total = tensor.new_empty(shape), tensor.new_empty(shape)
+    norm = c.Norm(
+        type=dtype_number(tensor.dtype),
+        rows=shape[:-1].numel(),
+        width=shape[-1],
+        source=source,
+        residual=operands.dense("residual", residual, dtype, *shape),
+        weight=operands.dense("weight", weight, dtype, shape[-1]),
+        residual_out=total.data_ptr(),
+        out=out.data_ptr(),
+        epsilon=epsilon,
+        bias=bias,
+    )
+    operands.group._operate(_allreduce_norm, byref(norm), operands.group._how())
+    return out, total
+
+
+def argmax(team: Team, to: Destination, value: Tensor, index: Tensor) -> None:
+    operands = _Operands(team)
+    tokens = operands.tokens(to)
+    values = operands.dense("value", value, _F32, tokens.rows)
+    ids = operands.dense("index", index, _I64, tokens.rows)
+    operands.group._operate(_argmax, byref(tokens), values, ids, operands.group._how())
+
+
+def margin(team: Team, to: Destination, top2: Tensor, index: Tensor) -> None:
+    operands = _Operands(team)
+    tokens = operands.tokens(to)
+    values = operands.dense("top2", top2, _F32, tokens.rows, 2)
+    ids = operands.dense("index", index, _I64, tokens.rows)
+    operands.group._operate(_margin, byref(tokens), values, ids, operands.group._how())
+
+
+def markov(
+    team: Team, to: Destination, prev: Tensor, slot_of_token: Tensor, *maxima: Tensor
+) -> None:
+    operands = _Operands(team)
+    tokens = operands.tokens(to)
+    partials = c.Partials(
+        slot_of_token=operands.dense("slot_of_token", slot_of_token, _I32, to.vocab)
+    )
+    # A column of `out` is read where it lies.
+    read = operands.strided if prev.dim() == 1 and prev.stride(0) else operands.dense
+    partials.prev, partials.prev_stride = read("prev", prev, _I64, tokens.rows), prev.stride(0)
+    for kind, (values, ids) in (("cached", maxima[:2]), ("uncached", maxima[2:])):
+        address = operands.dense(f"{kind}_values", values, _F32, tokens.rows, None)
+        setattr(partials, f"{kind}_values", address)
+        setattr(partials, f"{kind}_ids", operands.dense(f"{kind}_ids", ids, _I64, *values.shape))
+        setattr(partials, kind, values.shape[1])
+    operands.group._operate(_markov, byref(tokens), byref(partials), operands.group._how())
+
+
+def logits(team: Team, to: Destination, shard: Tensor) -> None:
+    operands = _Operands(team)
+    tokens = operands.tokens(to)
+    address = operands.strided("logits", shard, _FLOATS, tokens.rows, None)
+    width, row_stride = shard.shape[1], shard.stride(0)
+    if shard.stride(1) != 1 or row_stride < width:
+        address, row_stride = operands.dense("logits", shard, _FLOATS, *shard.shape), width
+    layout = dtype_number(shard.dtype), width, row_stride
+    operands.group._operate(_logits, byref(tokens), address, *layout, operands.group._how())

@@ -1,0 +1,118 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Defines torch.ops.cordee. torch.library.custom_op would add tens of microseconds to a call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from . import _forms, _fused
+from ._errors import Error
+from ._group import Group, Performer, by_key
+
+if TYPE_CHECKING:
+    from ._forms import Team
+
+_library = torch.library.Library("cordee", "DEF")
+
+
+def _define(name: str, schema: str, kernel: Callable[..., Any], fake: Callable[..., Any]) -> None:
+    _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
+    _library.impl(name, kernel, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"cordee::{name}", fake, lib=_library)
+
+
+def _performer(key: str) -> Performer:
+    try:
+        return by_key[key]
+    except KeyError:
+        message = "is neither a cordee.Group's key nor the name of a process group of Cordee's"
+        raise Error(f"the group {key!r} {message}") from None
+
+
+def _is_direct(team: Team, tensor: Tensor) -> bool:
+    """Whether the Group's own checks are enough, which is the case that must be quick."""
+    return (
+        type(team) is Group
+        and tensor.layout is torch.strided
+        and tensor.dtype is not torch.bool
+        and tensor.is_contiguous()
+    )
+
+
+def _reduce_in_place(team: Team, tensor: Tensor, op: str) -> None:
+    if _is_direct(team, tensor):
+        team.all_reduce(tensor, op)
+    elif objection := _forms.objection(team, [tensor], op):
+        raise team._refuse(objection, "unsupported")
+    else:
+        _forms.all_reduce(team, tensor, op)
+
+
+def _reduce(team: Team, tensor: Tensor, op: str) -> Tensor:
+    if _is_direct(team, tensor):
+        return team.all_reduce(tensor, op, torch.empty_like(tensor))
+    if tensor.layout is torch.strided:
+        tensor = tensor.clone(memory_format=torch.contiguous_format)
+    _reduce_in_place(team, tensor, op)
+    return tensor
+
+
+def _all_reduce_(tensor: Tensor, group: str, op: str = "sum") -> None:
+    _performer(group)._perform(tensor, _reduce_in_place, tensor, op)
+
+
+def _all_reduce(tensor: Tensor, group: str, op: str = "sum") -> Tensor:
+    return _performer(group)._perform(tensor, _reduce, tensor, op)
+
+
+def _all_reduce_norm(
+    tensor: Tensor, residual: Tensor, weight: Tensor, epsilon: float, group: str, bias: float = 0.0
+) -> tuple[Tensor, Tensor]:
+    arguments = tensor, residual, weight, epsilon, bias
+    return _performer(group)._perform(tensor, _fused.all_reduce_norm, *arguments)
+
+
+def _define_exchange(exchange: Callable[..., None], *inputs: str) -> None:
+    def kernel(*arguments: Any) -> None:
+        group, *rest = arguments[len(inputs) :]
+        to = _fused.Destination(*rest)
+        _performer(group)._perform(to.out, exchange, to, *arguments[: len(inputs)])
+
+    schema = (
+        f"({', '.join(f'Tensor {name}' for name in inputs)}, str group, Tensor(a!) out, "
+        "SymInt vocab, SymInt offset, SymInt column, Tensor(b!)? margin, Tensor(c!)? invalid, "
+        "Tensor? live_rows) -> ()"
+    )
+    _define(exchange.__name__, schema, kernel, lambda *_: None)
+
+
+_define(
+    "all_reduce_",
+    '(Tensor(a!) tensor, str group, str op="sum") -> ()',
+    _all_reduce_,
+    lambda *_: None,
+)
+_define(
+    "all_reduce",
+    '(Tensor tensor, str group, str op="sum") -> Tensor',
+    _all_reduce,
+    lambda tensor, *_: tensor.new_empty(tensor.shape),
+)
+_define(
+    "all_reduce_norm",
+    "(Tensor tensor, Tensor residual, Tensor weight, float epsilon, str group, float bias=0.0)"
+    " -> (Tensor, Tensor)",
+    _all_reduce_norm,
+    lambda tensor, *_: (tensor.new_empty(tensor.shape), tensor.new_empty(tensor.shape)),
+)
+_define_exchange(_fused.argmax, "value", "index")
+_define_exchange(_fused.margin, "top2", "index")
+_define_exchange(_fused.logits, "logits")
+_define_exchange(
+    _fused.markov,
+    *("prev", "slot_of_token", "cached_values", "cached_ids", "uncached_values", "uncached_ids"),
+)

@@ -1,0 +1,74 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Which ranks of a process group share a host, and the name under which those meet."""
+
+import contextlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch.distributed as dist
+
+from ._control import unique_name
+from ._structs import MAX_NAME
+
+CUDA_SUFFIX = ".cuda"
+
+
+@dataclass(frozen=True)
+class Placement:
+    rank: int
+    hosts: list[list[int]]  # the ranks of each host, in order; the first is its leader
+    name: str
+    attempt: int = 0  # keeps this group's keys in the store apart from its predecessors'
+
+    @property
+    def neighbours(self) -> list[int]:
+        return self.hosts[self.host_of(self.rank)]
+
+    @property
+    def cuda_name(self) -> str:
+        return self.name[-(MAX_NAME - len(CUDA_SUFFIX)) :].lstrip("._-") + CUDA_SUFFIX
+
+    def host_of(self, rank: int) -> int:
+        return next(index for index, ranks in enumerate(self.hosts) if rank in ranks)
+
+
+def _runtime_dir() -> Path:
+    session = os.environ.get("XDG_RUNTIME_DIR")
+    default = f"{session}/cordee" if session else f"/tmp/cordee-{os.geteuid()}"
+    return Path(os.environ.get("CORDEE_RUNTIME_DIR") or default)
+
+
+def _host_identity() -> str:
+    """Equal for just those processes that can form a Group, whatever their containers' names."""
+    parts: list[object] = [os.geteuid()]
+    # The library will say what is wrong with a path that cannot be used.
+    with contextlib.suppress(OSError):
+        parts.append(Path("/proc/sys/kernel/random/boot_id").read_text().strip())
+        _runtime_dir().mkdir(0o700, exist_ok=True)
+        for status in (_runtime_dir().stat(), os.stat("/dev/shm")):
+            parts += status.st_dev, status.st_ino
+    return ":".join(map(str, parts))
+
+
+def place(store: dist.Store, rank: int, size: int, default_group: bool) -> Placement:
+    given = os.environ.get("CORDEE_GROUP", "")
+    supervised = os.environ.get("CORDEE_WORLD_SIZE") if given and default_group else None
+    if supervised == str(size):
+        # The store is left alone, so that a dead rank's replacement needs nothing from it.
+        return Placement(rank, [list(range(size))], given)
+
+    # A store may outlive a group, and serve its successor under the same prefix.
+    attempt = store.add(f"attempt/{rank}", 1)
+    store.set(f"place/{attempt}/{rank}", f"{_host_identity()} {unique_name()[:16]}")
+    places = [store.get(f"place/{attempt}/{each}").decode().split() for each in range(size)]
+    hosts: dict[str, list[int]] = {}
+    for each, (identity, _) in enumerate(places):
+        hosts.setdefault(identity, []).append(each)
+
+    neighbours = hosts[places[rank][0]]
+    if given and default_group and (len(hosts) == 1 or supervised == str(len(neighbours))):
+        name = given
+    else:
+        name = f"{given[:32] or 'torch'}-{places[neighbours[0]][1]}"
+    return Placement(rank, list(hosts.values()), name, attempt)

@@ -1,0 +1,130 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Collectives that torch.compile can trace and a CUDA graph can capture. None is differentiable.
+
+`group` is a cordee.Group, a process group of the backend "cordee", or None for the default one.
+
+A token exchange writes the winner's global id to column `column` of `out`, which is int64 and has
+the shape [rows, columns] or [rows]. This rank's local id 0 is the global id `offset`, and all ids
+lie below `vocab`. `margin` is float32 and shaped as `out`. `invalid`, bool or uint8, marks rows
+with a NaN or no candidate. Rows from `live_rows`, one int32 that is read on the device, get zeros.
+"""
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from . import _operators  # noqa: F401
+from ._errors import Error
+from ._group import Group
+
+__all__ = ["all_reduce", "all_reduce_", "all_reduce_norm", "argmax", "logits", "margin", "markov"]
+
+_AnyGroup = Group | dist.ProcessGroup | None
+_ops = torch.ops.cordee
+
+
+def _key(group: _AnyGroup) -> str:
+    if isinstance(group, Group):
+        return group.key
+    chosen = dist.group.WORLD if group is None else group
+    if chosen is None:
+        raise Error('there is no process group; call init_process_group("cordee")', "state")
+    return chosen.group_name
+
+
+def all_reduce(tensor: Tensor, group: _AnyGroup = None, op: str = "sum") -> Tensor:
+    """Every rank's tensor, combined by "sum", "avg", "min", "max" or "product"."""
+    return _ops.all_reduce.default(tensor, _key(group), op)
+
+
+def all_reduce_(tensor: Tensor, group: _AnyGroup = None, op: str = "sum") -> Tensor:
+    """all_reduce() in place."""
+    _ops.all_reduce_.default(tensor, _key(group), op)
+    return tensor
+
+
+def all_reduce_norm(
+    tensor: Tensor,
+    residual: Tensor,
+    weight: Tensor,
+    epsilon: float,
+    group: _AnyGroup = None,
+    bias: float = 0.0,
+) -> tuple[Tensor, Tensor]:
+    """Gives (y, r): r = all_reduce(tensor) + residual, and y = rmsnorm(r) * (weight + bias)."""
+    return _ops.all_reduce_norm.default(tensor, residual, weight, epsilon, _key(group), bias)
+
+
+def argmax(
+    value: Tensor,
+    index: Tensor,
+    out: Tensor,
+    group: _AnyGroup = None,
+    *,
+    vocab: int,
+    offset: int,
+    column: int = 0,
+    invalid: Tensor | None = None,
+    live_rows: Tensor | None = None,
+) -> Tensor:
+    """The candidate of row b is value[b], with the local id index[b]. Returns `out`."""
+    _ops.argmax(value, index, _key(group), out, vocab, offset, column, None, invalid, live_rows)
+    return out
+
+
+def margin(
+    top2: Tensor,
+    index: Tensor,
+    out: Tensor,
+    margin: Tensor,
+    group: _AnyGroup = None,
+    *,
+    vocab: int,
+    offset: int,
+    column: int = 0,
+    invalid: Tensor | None = None,
+    live_rows: Tensor | None = None,
+) -> Tensor:
+    """As argmax() from each row's two best values. `margin` gets the best minus the second."""
+    _ops.margin(top2, index, _key(group), out, vocab, offset, column, margin, invalid, live_rows)
+    return out
+
+
+def logits(
+    logits: Tensor,
+    out: Tensor,
+    group: _AnyGroup = None,
+    *,
+    vocab: int,
+    offset: int,
+    column: int = 0,
+    margin: Tensor | None = None,
+    invalid: Tensor | None = None,
+    live_rows: Tensor | None = None,
+) -> Tensor:
+    """As argmax() from this rank's shard of the logits, [rows, width], with no all-gather."""
+    _ops.logits(logits, _key(group), out, vocab, offset, column, margin, invalid, live_rows)
+    return out
+
+
+def markov(
+    prev: Tensor,
+    slot_of_token: Tensor,
+    cached: tuple[Tensor, Tensor],
+    uncached: tuple[Tensor, Tensor],
+    out: Tensor,
+    group: _AnyGroup = None,
+    *,
+    vocab: int,
+    offset: int,
+    column: int = 0,
+    invalid: Tensor | None = None,
+    live_rows: Tensor | None = None,
+) -> Tensor:
+    """As argmax() from partial maxima, each a pair of values and local ids, [rows, count].
+
+    Row b takes the best of `cached` if slot_of_token[prev[b]] >= 0, and otherwise of `uncached`.
+    """
+    inputs = prev, slot_of_token, *cached, *uncached
+    _ops.markov(*inputs, _key(group), out, vocab, offset, column, None, invalid, live_rows)
+    return out

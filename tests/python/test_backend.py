@@ -1,0 +1,280 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The process group's life: launchers, refusals, timeouts and faults."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from datetime import timedelta
+
+import pytest
+import torch
+import torch.distributed as dist
+
+import cordee
+from ranks import Exited, Rank, finish, run_ranks
+from world import run_world, same
+
+PROGRAM = """
+import torch, torch.distributed as dist, cordee
+dist.init_process_group("cordee")
+x = torch.tensor([dist.get_rank() + 1.0])
+dist.all_reduce(x)
+print(f"sum {x.item()} in {cordee.group_of().name}\\n", end="")
+"""
+
+
+def _die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def _usable(device="cpu"):
+    tensor = torch.ones(3, device=device)
+    dist.all_reduce(tensor)
+    same(tensor, torch.full((3,), float(dist.get_world_size())))
+
+
+def _free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+@pytest.mark.parametrize("launcher", ["torchrun", "cordee"])
+def test_a_launcher_starts_a_program_that_never_cleans_up(launcher, tmp_path):
+    (tmp_path / "program.py").write_text(PROGRAM)
+    name = os.environ["CORDEE_GROUP"]
+    torchrun = ["torch.distributed.run", "--nproc-per-node=2", f"--master-port={_free_port()}"]
+    command = {
+        "torchrun": [sys.executable, "-m", *torchrun, "--master-addr=127.0.0.1"],
+        "cordee": ["cordee", "run", "-n", "2", "--name", name, "--", sys.executable],
+    }[launcher]
+    ran = subprocess.run(
+        [*command, tmp_path / "program.py"], capture_output=True, text=True, timeout=120
+    )
+    assert ran.returncode == 0, ran.stderr
+    assert ran.stdout.count(f"sum 3.0 in {name}\n") == 2
+
+
+def _refusals(rank, device):
+    def ones(*shape, **options):
+        return torch.ones(*shape, device=device, **options)
+
+    refused = {
+        "torch.int16": lambda **how: dist.all_reduce(ones(2, dtype=torch.int16), **how),
+        "band": lambda **how: dist.all_reduce(ones(2), dist.ReduceOp.BAND, **how),
+        "torch.bool with avg": lambda **how: dist.all_reduce(ones(2) > 0, dist.ReduceOp.AVG, **how),
+        "device meta": lambda **how: dist.broadcast(torch.ones(2, device="meta"), 0, **how),
+        "torch.sparse_coo": lambda **how: dist.all_reduce(ones(2).to_sparse(), **how),
+        "torch.int32": lambda **how: dist.all_gather_into_tensor(ones(4), ones(2).int(), **how),
+        "list has 1 tensors": lambda **how: dist.all_gather([ones(2)], ones(2), **how),
+    }
+    for name, call in refused.items():
+        for async_op in False, True:
+            with pytest.raises(cordee.Error, match=name):
+                call(async_op=async_op)
+            _usable(device)
+    with pytest.raises(cordee.Error, match="out has 5 elements"):
+        dist.all_gather_into_tensor(ones(5), ones(2))
+    with pytest.raises(cordee.Error, match="root is 7"):
+        dist.group.WORLD.broadcast(ones(2), 7).wait()
+    with pytest.raises(cordee.Error, match="any rank"):
+        dist.recv(ones(2))
+    _usable(device)
+
+
+def test_what_is_unsupported_is_named_and_the_group_stays_usable(device):
+    run_world(_refusals, 2, device)
+
+
+def test_refusals_across_hosts():
+    run_world(_refusals, "ab", "cpu")
+
+
+def _refused_alone(rank):
+    if rank == 0:
+        with pytest.raises(cordee.Error):
+            dist.all_reduce(torch.ones(3, dtype=torch.int16))
+    with pytest.raises(cordee.FaultError) as raised:
+        _usable()
+    return raised.value.fault.kind
+
+
+def test_a_call_refused_on_one_rank_cannot_pair_with_the_next():
+    assert run_world(_refused_alone, 2) == ["mismatch"] * 2
+
+
+def _late(rank):
+    group = cordee.group_of()
+    assert group.info.timeout == 2
+    while rank == 1 and not group.fault:
+        time.sleep(0.01)
+    work = dist.all_reduce(torch.ones(3), async_op=True)
+    if rank == 0:
+        with pytest.raises(cordee.Error, match="goes on"):
+            work.wait(timedelta(milliseconds=10))
+    with pytest.raises(cordee.FaultError) as raised:
+        work.wait()
+    with pytest.raises(RuntimeError, match="did not arrive"):
+        work.get_future().wait()
+    assert work.exception() is raised.value
+    group.reset(timeout=60)
+    group.set_timeout(60)
+    _usable()
+    return raised.value.fault
+
+
+def test_the_timeout_is_honoured_and_a_reset_recovers():
+    first, second = run_world(_late, 2, timeout=2)
+    assert first == second
+    assert (first.kind, first.culprit, first.op) == ("timeout", 1, "allreduce")
+
+
+def _default_timeout(rank):
+    group = cordee.group_of()
+    before = group.info.timeout
+    group.ready()
+    explicit = dist.new_group(timeout=timedelta(minutes=30))
+    return before, group.info.timeout, cordee.group_of(explicit).info.timeout
+
+
+def test_without_a_timeout_cordees_default_applies():
+    assert run_world(_default_timeout, 1, timeout=None) == [(600, 2, 1800)]
+
+
+def _killed(rank, victim):
+    _usable()
+    if rank == victim:
+        time.sleep(0.3)
+        _die()
+    with pytest.raises(cordee.FaultError) as raised:
+        dist.barrier()
+        _usable()
+    return raised.value.fault
+
+
+def test_a_death_raises_on_the_cpu():
+    fault, exited = run_world(_killed, 2, 1, may_exit=True, timeout=600)
+    assert exited == Exited(-signal.SIGKILL)
+    assert (fault.kind, fault.culprit, fault.remedy) == ("peer-dead", 1, "replace")
+
+
+def _killed_on_cuda(rank, device):
+    _usable(device)
+    dist.barrier()
+    if rank == 1:
+        time.sleep(0.3)
+        _die()
+    _usable(device)
+
+
+@pytest.mark.gpu
+def test_a_death_stops_the_process_on_cuda():
+    results = run_world(_killed_on_cuda, 2, "cuda", may_exit=True, timeout=600)
+    assert results == [Exited(70), Exited(-signal.SIGKILL)]
+
+
+@pytest.mark.parametrize(("victim", "account"), [(3, "[2, 3], local rank 1"), (0, "rank 0, on")])
+def test_a_death_on_one_host_ends_the_wait_on_the_other(victim, account):
+    results = run_world(_killed, "aabb", victim, may_exit=True, timeout=600)
+    for rank, fault in enumerate(results):
+        if rank // 2 != victim // 2:
+            assert fault.kind == "aborted"
+            assert account in fault.reason
+        elif rank != victim:
+            assert (fault.kind, fault.culprit) == ("peer-dead", victim % 2)
+
+
+def _aborted(rank):
+    _usable()
+    dist.barrier()
+    if rank == 3:
+        time.sleep(0.3)
+        cordee.group_of().abort("out of memory")
+    with pytest.raises(cordee.FaultError, match="out of memory"):
+        dist.recv(torch.ones(1), 3 if rank < 3 else 0)
+    # Only the relay can tell the other host, for as long as no connection closes.
+    store = dist.group.WORLD.get_group_store()
+    store.set(f"ended/{rank}", "")
+    store.wait([f"ended/{each}" for each in range(4)])
+
+
+def test_an_abort_reaches_the_other_host_with_its_reason():
+    run_world(_aborted, "aabb", timeout=600)
+
+
+def _one_host_leaves(rank):
+    _usable()
+    if rank >= 2:
+        time.sleep(1)
+        return cordee.group_of().fault
+    return None
+
+
+def test_a_host_that_has_finished_is_no_fault():
+    assert run_world(_one_host_leaves, "aabb") == [None] * 4
+
+
+def _again(rank, port):
+    store = dist.TCPStore("127.0.0.1", port, 2, is_master=rank == 0)
+    del os.environ["CORDEE_GROUP"]
+    names = set()
+    for _ in range(3):
+        dist.init_process_group("cordee", store=store, rank=rank, world_size=2)
+        _usable()
+        group = cordee.group_of()
+        names.add(group.name)
+        dist.destroy_process_group()
+        assert group.closed
+    return len(names)
+
+
+def test_a_store_serves_one_group_after_another():
+    assert run_ranks(_again, 2, _free_port()) == [3, 3]
+
+
+def _replaceable(rank, doomed):
+    dist.init_process_group("cordee", store=dist.HashStore(), rank=rank, world_size=2)
+    if doomed:
+        _die()
+    if rank == 0:
+        with pytest.raises(cordee.FaultError):
+            _usable()
+    cordee.group_of().replace()
+    _usable()
+
+
+def test_a_new_process_takes_a_dead_ranks_place():
+    survivor = Rank(_replaceable, 0, 2, False)
+    try:
+        finish([Rank(_replaceable, 1, 2, True)], may_exit=True)
+        finish([Rank(_replaceable, 1, 2, False, environment={"CORDEE_REPLACEMENT": "1"})])
+    finally:
+        finish([survivor])
+
+
+def _posted_early(rank):
+    tensor = torch.full((600_000,), float(rank))
+    if rank == 0:
+        work = dist.irecv(tensor, 1)
+        dist.send(torch.ones(1), 1)
+        dist.barrier()
+        work.wait()
+        same(tensor, torch.ones(600_000))
+        dist.irecv(tensor, 1)
+    else:
+        dist.recv(torch.ones(1), 0)
+        dist.send(tensor, 0)
+        dist.barrier()
+
+
+def test_a_receive_may_be_posted_early_or_never_be_met():
+    run_world(_posted_early, 2, timeout=600)
+
+
+def test_group_of_says_what_is_wrong():
+    with pytest.raises(cordee.Error, match="init_process_group"):
+        cordee.group_of()
+    with pytest.raises(cordee.Error, match="not a process group of the backend"):
+        cordee.group_of(dist.ProcessGroup(0, 1))
