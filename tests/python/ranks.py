@@ -6,9 +6,13 @@ import os
 import time
 import traceback
 from dataclasses import dataclass
+from unittest import mock
 
-_context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["torch", "torch.distributed", "cordee", "pytest"])
+_PRELOADED = ["torch", "cordee", "pytest"]
+# These may start CUDA, which does not survive a fork.
+if not os.path.exists("/dev/nvidiactl"):
+    _PRELOADED += ["torch._dynamo", "torch.distributed.tensor"]
+multiprocessing.set_forkserver_preload(_PRELOADED)
 
 
 @dataclass(frozen=True)
@@ -35,11 +39,15 @@ class Rank:
         identity = {"CORDEE_RANK": str(rank), "CORDEE_WORLD_SIZE": str(world_size)}
         environment = {**os.environ, **identity, **dict(environment)}
         self.rank = rank
-        self._pipe, theirs = _context.Pipe(duplex=False)
-        self.process = _context.Process(
+        # PyTorch reads some of its settings as it is loaded.
+        fresh = any(os.environ.get(k) != v for k, v in environment.items() if "PYTORCH_" in k)
+        context = multiprocessing.get_context("spawn" if fresh else "forkserver")
+        self._pipe, theirs = context.Pipe(duplex=False)
+        self.process = context.Process(
             target=_main, args=(function, rank, arguments, environment, theirs)
         )
-        self.process.start()
+        with mock.patch.dict(os.environ, environment if fresh else {}):
+            self.process.start()
         theirs.close()
 
     def outcome(self, deadline):
