@@ -99,7 +99,10 @@ cordee_status cordee_lease(cordee_group *group, uint64_t duration, const char *r
     CD_TRY(cd_check_duration("duration", duration));
     if (!duration)
         return cd_invalid("duration is 0; a lease must have a length");
-    cd_copy_text(group->slot->lease_reason, sizeof(group->slot->lease_reason), reason);
+    _Alignas(cd_raw_word) char text[sizeof(group->slot->lease_reason)] = "";
+
+    cd_copy_text(text, sizeof(text), reason);
+    cd_copy_words(group->slot->lease_reason, text, sizeof(text));
     cd_release(&group->slot->lease_end, cd_now() + duration);
     return CORDEE_OK;
 }

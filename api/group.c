@@ -121,7 +121,7 @@ cordee_status cordee_get_info(const cordee_group *group, cordee_info *info)
         .generation = cd_word_generation(cd_fault_word(region)),
         .io_uring = cd_load(&group->slot->io_uring),
         .timeout = cd_timeout_of(region, group->config.rank),
-        .scratch_bytes = group->backend->scratch_bytes,
+        .scratch_bytes = cd_load(&group->backend->scratch_bytes),
         .region_bytes = region->bytes,
     };
 

@@ -55,7 +55,7 @@ cordee_status cd_arm(struct cordee_group *group, struct cd_meeting *meeting,
         struct cd_channel *state = &group->channels[channel];
 
         /* No executor runs, so the host may write its words. */
-        port->latch = (struct cd_device_latch){0};
+        cd_clear_words(&port->latch, sizeof(port->latch));
         cd_store(&port->wait.awaited, 0);
         cd_store(&state->expired, port->head);
         cd_store(&state->rejected, 0);

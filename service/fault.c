@@ -3,6 +3,7 @@
 #include "service/group.h"
 
 #include "service/sentence.h"
+#include "service/watchdog.h"
 #include "shm/error.h"
 #include "shm/latch.h"
 
@@ -18,17 +19,20 @@ void cd_raise_own(struct cordee_group *group, cordee_status kind, const char *re
 
 static void promote(struct cordee_group *group, int channel, uint32_t generation)
 {
-    const struct cd_device_latch *latch =
-        &cd_port(&group->region, group->config.rank, channel)->latch;
-    int culprit = (int)(latch->culprit % (uint32_t)group->region.world_size);
-    cordee_fault fault = cd_fault_of((cordee_status)latch->kind, culprit, generation);
+    struct cd_device_latch latch;
+
+    /* A reset may be wiping it. The generation is then over, and nothing will be elected. */
+    cd_copy_words(&latch, &cd_port(&group->region, group->config.rank, channel)->latch,
+                  sizeof(latch));
+    int culprit = (int)(latch.culprit % (uint32_t)group->region.world_size);
+    cordee_fault fault = cd_fault_of((cordee_status)latch.kind, culprit, generation);
 
     fault.channel = channel;
-    fault.op = (cordee_op)latch->op;
-    fault.sequence = latch->sequence;
+    fault.op = (cordee_op)latch.op;
+    fault.sequence = latch.sequence;
     /* An executor times out by itself only at its backstop. */
     fault.cause = fault.kind == CORDEE_FAULT_TIMEOUT ? CORDEE_CAUSE_STOPPED : CORDEE_CAUSE_NONE;
-    cd_explain_latch(latch, fault.reason, sizeof(fault.reason));
+    cd_explain_latch(&latch, fault.reason, sizeof(fault.reason));
     if (CORDEE_IS_FAULT(fault.kind))
         cd_latch_raise(&group->region, group->config.rank, &fault);
 }
@@ -51,6 +55,8 @@ cordee_status cd_poll(struct cordee_group *group)
         }
     }
     if (cd_load(&group->stranded) && cd_acquire(&group->slot->state) == CD_RANK_ACTIVE) {
+        /* If a death broke the meeting up, that is the fault. */
+        cd_check_peers(group);
         found = CORDEE_FAULT_CANCELLED;
         cd_raise_own(group, found, "it did not finish regrouping");
     }

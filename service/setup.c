@@ -113,12 +113,12 @@ static cordee_status take_place(struct cordee_group *group, enum cd_rank_state s
     struct cd_backend *backend = group->backend;
     struct cd_slot *slot = group->slot = cd_slot(&group->region, config->rank);
 
-    slot->pid = getpid();
+    cd_store(&slot->pid, getpid());
     slot->device = config->backend == CORDEE_BACKEND_CUDA ? config->device : -1;
     memcpy(slot->uuid, backend->uuid, sizeof(slot->uuid));
-    slot->locked = group->lock.held;
-    slot->timeout = config->timeout;
-    slot->pulse.heartbeat = cd_now();
+    cd_store(&slot->locked, group->lock.held);
+    cd_store(&slot->timeout, config->timeout);
+    cd_store(&slot->pulse.heartbeat, cd_now());
     cd_release(&slot->state, state);
 
     backend->region = &group->region;
@@ -266,8 +266,8 @@ static void clear_place(const struct cd_region *region, int rank)
     /* The survivors may not have noticed yet, and the evidence is about to go. */
     cd_latch_raise(region, rank, &fault);
     cd_release(&slot->state, CD_RANK_EMPTY);
-    memset(slot, 0, offsetof(struct cd_slot, latch));
-    memset(cd_port(region, rank, 0), 0, (size_t)region->channels * sizeof(struct cd_port));
+    cd_clear_words(slot, offsetof(struct cd_slot, latch));
+    cd_clear_words(cd_port(region, rank, 0), (size_t)region->channels * sizeof(struct cd_port));
     cd_and(&region->header->alarm.closed, ~cd_bit(rank));
     cd_add(&region->header->replacements, 1);
 }

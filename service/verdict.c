@@ -163,6 +163,15 @@ static bool is_stopped(const struct court *court, int rank)
            cd_min(cd_max(CD_FREEZE, court->timeout / 4), CORDEE_SECONDS(1));
 }
 
+/* A call or a step with a short limit must not take a rank that stopped meanwhile for running. */
+static struct court with_limit(const struct court *court, uint64_t limit)
+{
+    struct court hurried = *court;
+
+    hurried.timeout = cd_min(court->timeout, limit);
+    return hurried;
+}
+
 /* Whom a rank waits for, looking at `channel` first. A stopped rank's wait is stale. */
 static uint64_t blockers_of(const struct court *court, int rank, int channel)
 {
@@ -194,8 +203,19 @@ static int furthest_behind(const struct court *court, uint64_t ranks, int channe
     return culprit;
 }
 
-/* Follows the waits from this rank's to the ranks that wait for nobody. */
-static void blame(const struct court *court, int channel)
+static bool have_run_since(const struct court *court, uint64_t ranks, uint64_t time)
+{
+    CD_EACH_RANK(rank, ranks)
+        if (cd_load(&cd_slot(court->region, rank)->pulse.heartbeat) < time)
+            return false;
+    return true;
+}
+
+/*
+ * Follows the waits from this rank's to the ranks that wait for nobody. A rank that has only just
+ * stopped in a wait makes them look like a cycle, so false means: ask again at the next tick.
+ */
+static bool blame(const struct court *court, int channel)
 {
     uint64_t reached = 0, ends = 0, next = blockers_of(court, court->rank, channel);
     cordee_fault *fault = court->fault;
@@ -220,6 +240,7 @@ static void blame(const struct court *court, int channel)
         fault->cause = CORDEE_CAUSE_STUCK;
     else
         fault->cause = CORDEE_CAUSE_ABSENT;
+    return ends || have_run_since(court, reached, court->watch->due);
 }
 
 /* Names the limit that was passed: the culprit's lease, if that is what it overran. */
@@ -227,10 +248,11 @@ static bool sentence(const struct court *court, const char *what, uint64_t since
 {
     cordee_fault *fault = court->fault;
     const struct cd_slot *slot = cd_slot(court->region, fault->culprit);
+    _Alignas(cd_raw_word) char lease[sizeof(slot->lease_reason)];
 
+    cd_copy_words(lease, slot->lease_reason, sizeof(lease));
     if (cd_load(&slot->lease_end) > since)
-        snprintf(fault->reason, sizeof(fault->reason), "its lease (%.300s) ran out",
-                 slot->lease_reason);
+        snprintf(fault->reason, sizeof(fault->reason), "its lease (%.300s) ran out", lease);
     else
         snprintf(fault->reason, sizeof(fault->reason), "%s %s", what, cd_duration(limit).text);
     return true;
@@ -242,6 +264,7 @@ static bool judge_wait(const struct court *court, int channel)
     struct cd_stopwatch *stopwatch = &court->watch->waits[channel];
     uint64_t progress = cd_load(&wait->progress), own = cd_load(&wait->timeout);
     uint64_t limit = own ? own : court->timeout;
+    struct court hurried = with_limit(court, limit);
 
     /* A call's blocks take turns to publish, and may be in different rounds: only news counts. */
     if (!stopwatch->running || (int64_t)(progress - stopwatch->mark) > 0)
@@ -253,8 +276,7 @@ static bool judge_wait(const struct court *court, int channel)
     if ((int64_t)(cd_load(&wait->progress) - stopwatch->mark) > 0)
         return false;
     place(court->region, court->rank, channel, court->fault);
-    blame(court, channel);
-    return sentence(court, "no progress for", stopwatch->since, limit);
+    return blame(&hurried, channel) && sentence(court, "no progress for", stopwatch->since, limit);
 }
 
 /* A command that is submitted and does not start: its gate is closed, or its GPU is taken. */
@@ -302,6 +324,7 @@ static bool judge_step(const struct court *court)
     struct cd_stopwatch *stopwatch = &court->watch->step;
     uint64_t begin = cd_acquire(&slot->step_begin), own = cd_load(&slot->step_limit);
     uint64_t limit = own ? own : court->timeout;
+    struct court hurried = with_limit(court, limit);
 
     if (!begin)
         return false;
@@ -315,7 +338,8 @@ static bool judge_step(const struct court *court)
     court->fault->cause = CORDEE_CAUSE_STEP;
     if (blockers_of(court, court->rank, 0)) {
         cd_place_fault(court->region, court->rank, court->fault);
-        blame(court, court->fault->channel < 0 ? 0 : court->fault->channel);
+        if (!blame(&hurried, court->fault->channel < 0 ? 0 : court->fault->channel))
+            return false;
     }
     return sentence(court, "a step took more than", begin, limit);
 }

@@ -7,6 +7,7 @@
 #define CORDEE_SHM_ATOMIC_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #define cd_load(p) __atomic_load_n(p, __ATOMIC_RELAXED)
@@ -19,6 +20,24 @@
 #define cd_cas(p, expected, v)                                                                     \
     __atomic_compare_exchange_n(p, expected, v, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)
 #define cd_fence() __atomic_thread_fence(__ATOMIC_SEQ_CST)
+
+typedef uint64_t __attribute__((may_alias)) cd_raw_word;
+
+/*
+ * memcpy() and memset() for whole, aligned words that another thread may be reading or writing. A
+ * reader can get a mixture of old and new, and must find that out by other means.
+ */
+static inline void cd_copy_words(void *to, const void *from, size_t bytes)
+{
+    for (size_t i = 0; i < bytes / sizeof(cd_raw_word); i++)
+        cd_store((cd_raw_word *)to + i, cd_load((const cd_raw_word *)from + i));
+}
+
+static inline void cd_clear_words(void *words, size_t bytes)
+{
+    for (size_t i = 0; i < bytes / sizeof(cd_raw_word); i++)
+        cd_store((cd_raw_word *)words + i, 0);
+}
 
 static inline void cd_pause(void)
 {

@@ -57,11 +57,12 @@ static uint64_t record(const struct cd_region *region, struct cd_host_latch *lat
         if (state >= writing || (state & 3) == CD_LATCH_WRITING)
             return state;
     } while (!cd_cas(&latch->state, &state, writing));
-    latch->fault = *fault;
-    latch->fault.reporter = reporter;
-    latch->fault.time = cd_now();
+    cordee_fault whole = *fault;
+    whole.reporter = reporter;
+    whole.time = cd_now();
     if (fault->culprit >= 0)
-        latch->fault.culprit_pid = cd_load(&cd_slot(region, fault->culprit)->pid);
+        whole.culprit_pid = cd_load(&cd_slot(region, fault->culprit)->pid);
+    cd_copy_words(&latch->fault, &whole, sizeof(whole));
     /* Orders the record before the state, and so before the fault word that will name it. */
     cd_release(&latch->state, written);
     return written;
@@ -69,7 +70,7 @@ static uint64_t record(const struct cd_region *region, struct cd_host_latch *lat
 
 static void elect(const struct cd_region *region, int party, uint64_t healthy)
 {
-    cordee_status kind = latch_of(region, party)->fault.kind;
+    cordee_status kind = cd_load(&latch_of(region, party)->fault.kind);
     uint64_t word =
         healthy | (uint64_t)remedy_for(kind) << 16 | (uint64_t)(party & 0xff) << 8 | kind;
 
@@ -143,7 +144,7 @@ cordee_fault cd_latch_read(const struct cd_region *region)
         word = cd_fault_word(region);
         if (cd_word_kind(word) == CORDEE_OK)
             return cd_fault_of(CORDEE_OK, -1, cd_word_generation(word));
-        fault = latch_of(region, (int)(word >> 8 & 0xff))->fault;
+        cd_copy_words(&fault, &latch_of(region, (int)(word >> 8 & 0xff))->fault, sizeof(fault));
         cd_fence();
     } while (cd_word_generation(cd_fault_word(region)) != cd_word_generation(word));
 

@@ -36,9 +36,8 @@ static inline void cd_ring_put(struct cd_port *port, const void *command)
     memcpy(words, command, sizeof(words));
     cd_store(&port->head, number);
     /* Orders the head, the operands and the caller's inputs before every word. */
-    __atomic_thread_fence(__ATOMIC_RELEASE);
     for (int i = 0; i < CD_RING_WORDS; i++)
-        cd_store(&slot[i], number << 32 | words[i]);
+        cd_release(&slot[i], number << 32 | words[i]);
 }
 
 /* Reads command `number`, if all of it is there. */

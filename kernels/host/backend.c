@@ -58,7 +58,7 @@ static cordee_status host_make_scratch(struct cd_backend *backend, cordee_transp
 {
     (void)transport;
     CD_TRY(cd_memfd_create("cordee-scratch", scratch_bytes(backend->region), fd));
-    backend->scratch_bytes = scratch_bytes(backend->region);
+    cd_store(&backend->scratch_bytes, scratch_bytes(backend->region));
     return CORDEE_OK;
 }
 
@@ -84,7 +84,7 @@ static void host_drop_scratch(struct cd_backend *backend)
             munmap(host->scratch[owner], scratch_bytes(backend->region));
         host->scratch[owner] = NULL;
     }
-    backend->scratch_bytes = 0;
+    cd_store(&backend->scratch_bytes, 0);
 }
 
 static cordee_status host_arm(struct cd_backend *backend, const uint64_t *sequences)

@@ -53,9 +53,9 @@ static void fail(struct cd_host_call *call)
     cd_store(&call->lane->outboxes[call->rank]->quit, 1);
     /* Orders that before the zeroing of a buffer that peers may be reading. */
     cd_fence();
-    latch->culprit = failure.culprit;
-    latch->other = failure.other;
-    memcpy(latch->signatures, failure.signatures, sizeof(latch->signatures));
+    cd_store(&latch->culprit, failure.culprit);
+    cd_store(&latch->other, failure.other);
+    cd_copy_words(latch->signatures, failure.signatures, sizeof(latch->signatures));
     cd_store(&latch->sequence, call->sequence);
     /* Each orders the rest of the latch before a word that readers test. */
     cd_release(&latch->op, call->command->signature.op);

@@ -219,6 +219,30 @@ TEST(blame_follows_waits_across_channels)
     expect_timeout(T, 3, STOPPED);
 }
 
+/* Rank 2 stops while it waits for rank 0, which then arrives and waits for it in turn. */
+static struct cd_wait *stop_in_a_wait(void)
+{
+    begin();
+    await(2, 0, cd_bit(0));
+    stopped = cd_bit(2);
+    return await(0, 0, cd_bit(2));
+}
+
+TEST(a_rank_that_stops_in_a_wait_is_never_taken_for_a_cycle)
+{
+    stop_in_a_wait()->timeout = T / 10;
+    expect_timeout(T / 10, 2, STOPPED);
+
+    stop_in_a_wait();
+    slot(0)->step_begin = now;
+    slot(0)->step_limit = T / 10;
+    expect_timeout(T / 10, 2, STOPPED);
+
+    /* The verdict waits until its silence tells. */
+    stop_in_a_wait()->timeout = CD_FREEZE / 5;
+    expect_timeout(CD_FREEZE + CD_TICK, 2, STOPPED);
+}
+
 TEST(a_call_that_does_not_start_is_its_own_ranks_fault)
 {
     const uint64_t timeouts[][2] = {{0, T}, {T / 2, T / 2}, {9 * T, 9 * T}, {CD_WAIT_IDLE, T}};
