@@ -14,3 +14,5 @@ foreach(variant plain off on)
     cordee_embed_kernels(bench-symmetric loop_${variant}_image loops.c -x cu ${definitions})
   endif()
 endforeach()
+
+cordee_test(soak SOURCES soak.c ../faults/rig/system.c)
