@@ -7,6 +7,14 @@ add_executable(faulty-cordee faulty/allreduce.c)
 target_link_libraries(faulty-cordee PRIVATE cordee_cli_objects)
 target_link_options(faulty-cordee PRIVATE -Wl,--wrap=cordee_allreduce)
 
+# The command with the flaw that the variable FLAW names, to show that cordee chaos finds it.
+add_executable(flawed-cordee faulty/flaws.c)
+target_link_libraries(flawed-cordee PRIVATE cordee_cli_objects)
+foreach(symbol cordee_allreduce cordee_get_fault cordee_reset)
+  target_link_options(flawed-cordee PRIVATE -Wl,--wrap=${symbol})
+endforeach()
+
+add_dependencies(test-cli flawed-cordee)
 add_dependencies(test-cli cordee cordee_cli faulty-cordee drafter example-allreduce)
 set(nvcc "")
 if(CORDEE_HAVE_CUDA)

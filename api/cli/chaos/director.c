@@ -12,9 +12,9 @@
  * another is excused, and the episode is played again with a longer one, which the run then keeps.
  * At the longest nothing is excused.
  */
-#define FIRST_TIMEOUT CORDEE_MS(100)
+#define FIRST_TIMEOUT CORDEE_MS(50)
 #define TIMEOUT_GROWTH 4
-#define LONGEST_TIMEOUT CORDEE_MS(6400)
+#define LONGEST_TIMEOUT CORDEE_SECONDS(3)
 
 #define EPISODES_PER_CARD 4
 

@@ -83,7 +83,8 @@ bool chaos_is_fair(const struct chaos_episode *episode, int ranks, const cordee_
     /* Of two ranks that differ, neither is the odd one out. */
     bool either = episode->deed == DEED_MISMATCH && ranks == 2;
 
-    return fault->kind == deeds[episode->deed].kind &&
+    /* All ranks make their calls in one order, so no waits form a cycle. */
+    return fault->cause != CORDEE_CAUSE_CYCLE && fault->kind == deeds[episode->deed].kind &&
            fault->remedy == deeds[episode->deed].remedy &&
            (either || fault->culprit == episode->culprit);
 }
