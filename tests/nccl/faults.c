@@ -1,0 +1,239 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* What a program that was written for NCCL sees of a fault, and what is none. */
+#include <pthread.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "api/nccl/comm.h"
+#include "tests/nccl/rig.h"
+
+struct scene {
+    ncclUniqueId id;
+    uint32_t joined, over, returned;
+    int log;
+};
+
+static struct scene *start(struct crew *crew, enum mode mode, int size, crew_fn *body)
+{
+    struct scene *scene = test_shared(sizeof(*scene));
+
+    set_environment(mode);
+    scene->log = memfd_create("log", 0);
+    expect_nccl(ncclGetUniqueId(&scene->id));
+    crew_start(crew, mode, size, NULL, body, scene);
+    return scene;
+}
+
+static ncclComm_t join(const struct rank *rank, struct scene *scene)
+{
+    ncclComm_t comm;
+
+    expect_nccl(ncclCommInitRank(&comm, rank->world_size, scene->id, rank->index));
+    check_sum(rank->mode, comm);
+    note_meet(&scene->joined, (uint32_t)rank->world_size);
+    return comm;
+}
+
+/* How a call ended, as a careful caller finds out. */
+static ncclResult_t outcome(enum mode mode, ncclComm_t comm, ncclResult_t result)
+{
+    if (on_gpu(mode))
+        gpu_drain(gpu_stream(0));
+    if (result == ncclSuccess)
+        expect_nccl(ncclCommGetAsyncError(comm, &result));
+    return result;
+}
+
+static ncclResult_t meet(const struct rank *rank, ncclComm_t comm)
+{
+    return outcome(rank->mode, comm,
+                   ncclBcast(NULL, 0, ncclInt8, 0, comm, stream_of(rank->mode, 0)));
+}
+
+static void never_check(struct rank *rank, void *context)
+{
+    struct scene *scene = context;
+
+    unsetenv("CORDEE_POLICY");
+    ncclComm_t comm = join(rank, scene);
+
+    if (rank->index == 1)
+        pause();
+    dup2(scene->log, STDERR_FILENO);
+    note_post(&scene->over);
+    meet(rank, comm);
+    note_post(&scene->returned);
+}
+
+TEST_IN(EAGERLY, by_default_a_fault_ends_the_process_before_the_call)
+{
+    struct crew crew;
+    struct scene *scene = start(&crew, mode, 2, never_check);
+    char log[1024] = "";
+
+    note_await(&scene->over, 1);
+    crew_kill(&crew, 1);
+    ck_assert_int_eq(WEXITSTATUS(crew_reap(&crew, 0)), CORDEE_FAIL_STOP_EXIT);
+    ck_assert_uint_eq(scene->returned, 0);
+    ck_assert_int_gt(pread(scene->log, log, sizeof(log) - 1, 0), 0);
+    expect_contains(log, "rank 1 (pid ");
+    expect_contains(log, "died");
+}
+
+static void check_and_shrink(struct rank *rank, void *scene)
+{
+    ncclComm_t comm = join(rank, scene), rest;
+
+    if (rank->index == 1)
+        pause();
+    expect_result(meet(rank, comm), ncclRemoteError, "rank 1 (pid ");
+    expect_result(ncclCommCount(comm, NULL), ncclInvalidArgument, "NULL");
+    expect_contains(ncclGetLastError(comm), "died");
+    expect_result(ncclCommSplit(comm, 0, 0, &rest, NULL), ncclRemoteError, "died");
+    expect_nccl(ncclCommShrink(comm, (int[]){1}, 1, &rest, NULL, NCCL_SHRINK_ABORT));
+    expect_nccl(ncclCommAbort(comm));
+    check_sum(rank->mode, rest);
+    expect_nccl(ncclCommDestroy(rest));
+}
+
+TEST_IN(EAGERLY, a_reported_fault_names_the_culprit_and_the_rest_can_go_on)
+{
+    struct crew crew;
+    struct scene *scene = start(&crew, mode, 3, check_and_shrink);
+
+    note_await(&scene->joined, 3);
+    crew_kill(&crew, 1);
+    crew_finish(&crew);
+}
+
+static void refuse_on_one_side(struct rank *rank, void *scene)
+{
+    ncclComm_t comm = join(rank, scene);
+
+    if (rank->index == 0)
+        expect_result(ncclBcast(NULL, 0, ncclNumTypes, 0, comm, NULL), ncclInvalidArgument, "type");
+    expect_result(meet(rank, comm), ncclInvalidUsage, "after 1 rejected");
+    expect_nccl(ncclCommDestroy(comm));
+}
+
+TEST(a_call_that_one_rank_had_refused_is_a_mismatch)
+{
+    struct crew crew;
+
+    start(&crew, mode, 2, refuse_on_one_side);
+    crew_finish(&crew);
+}
+
+static void idle_then_stall(struct rank *rank, void *context)
+{
+    struct scene *scene = context;
+    int32_t *word = words_from(rank->mode, 40 + rank->index, 1);
+    cudaStream_t stream = stream_of(rank->mode, 0);
+    ncclComm_t comm = join(rank, scene);
+
+    expect_ok(cordee_set_timeout(comm->group, rank->index == 1 ? CORDEE_MS(100) : TEST_TIMEOUT));
+    if (rank->index == 0) {
+        cd_sleep(CORDEE_MS(300));
+        expect_nccl(ncclSend(word, 1, ncclInt32, 1, comm, stream));
+        note_await(&scene->over, 1);
+    } else {
+        expect_nccl(outcome(rank->mode, comm, ncclRecv(word, 1, ncclInt32, 0, comm, stream)));
+        expect_words(rank->mode, word, 40, 1);
+        expect_result(
+            outcome(rank->mode, comm, ncclScatter(NULL, word, 1, ncclInt32, 0, comm, stream)),
+            ncclRemoteError, "rank 0 (pid ");
+        expect_contains(ncclGetLastError(NULL), "no progress for 100 ms");
+        note_post(&scene->over);
+    }
+    expect_nccl(ncclCommDestroy(comm));
+    buffer_free(rank->mode, word);
+}
+
+TEST_IN(EAGERLY, a_receive_may_idle_and_a_collective_may_not)
+{
+    struct crew crew;
+
+    start(&crew, mode, 2, idle_then_stall);
+    crew_finish(&crew);
+}
+
+TEST(the_timeout_stays_long_though_the_rank_is_ready)
+{
+    cordee_info info = {.size = sizeof(info)};
+    cordee_health health;
+
+    setenv("CORDEE_TIMEOUT", "", 1);
+    struct world world = world_create(mode, 2);
+
+    expect_ok(cordee_get_info(world.comms[0]->group, &info));
+    ck_assert_uint_eq(info.timeout, CORDEE_SECONDS(600));
+    expect_ok(cordee_get_health(world.comms[0]->group, &health));
+    ck_assert_int_ne(health, CORDEE_HEALTH_STARTING);
+    world_destroy(&world);
+}
+
+static void leave_early(struct rank *rank, void *context)
+{
+    struct scene *scene = context;
+    ncclResult_t error;
+
+    unsetenv("CORDEE_POLICY");
+    ncclComm_t comm = join(rank, scene);
+
+    if (rank->index == 1)
+        expect_nccl(ncclCommAbort(comm));
+    if (rank->index != 0)
+        return;
+    note_await(&scene->over, 1);
+    cd_sleep(CORDEE_MS(100));
+    expect_nccl(ncclCommGetAsyncError(comm, &error));
+    expect_nccl(error);
+}
+
+TEST_IN(EAGERLY, ranks_that_abort_or_just_exit_when_done_end_nobody)
+{
+    struct crew crew;
+    struct scene *scene = start(&crew, mode, 3, leave_early);
+
+    ck_assert_int_eq(crew_reap(&crew, 1), 0);
+    ck_assert_int_eq(crew_reap(&crew, 2), 0);
+    note_post(&scene->over);
+    crew_finish(&crew);
+}
+
+struct stuck {
+    enum mode mode;
+    ncclComm_t comm;
+    int32_t *word;
+    uint32_t calling;
+};
+
+static void *receive_in_vain(void *argument)
+{
+    struct stuck *stuck = argument;
+    cudaStream_t stream = stream_of(stuck->mode, 0);
+
+    note_post(&stuck->calling);
+    ncclResult_t result = ncclRecv(stuck->word, 1, ncclInt32, 1, stuck->comm, stream);
+
+    ck_assert(on_gpu(stuck->mode) || result != ncclSuccess);
+    return NULL;
+}
+
+TEST_IN(EAGERLY, an_abort_from_another_thread_ends_a_wait)
+{
+    struct world world = world_create(mode, 2);
+    struct stuck stuck = {mode, world.comms[0], words_from(mode, 1, 1), 0};
+    pthread_t thread;
+
+    ck_assert_int_eq(pthread_create(&thread, NULL, receive_in_vain, &stuck), 0);
+    note_await(&stuck.calling, 1);
+    cd_sleep(CORDEE_MS(50));
+    expect_nccl(ncclCommAbort(world.comms[0]));
+    pthread_join(thread, NULL);
+    if (on_gpu(mode))
+        gpu_drain(gpu_stream(0));
+    expect_nccl(ncclCommAbort(world.comms[1]));
+    buffer_free(mode, stuck.word);
+}

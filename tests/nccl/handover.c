@@ -1,0 +1,159 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Communicators that go to the real NCCL. Another host is another runtime directory. */
+#include <dlfcn.h>
+#include <glob.h>
+#include <stdio.h>
+
+#include "tests/nccl/double/notes.h"
+#include "tests/nccl/rig.h"
+
+#define DOUBLE built_library("nccl-double/libnccl.so.2")
+#define OF_DOUBLE(name) ((__typeof__(name) *)dlsym(dlopen(DOUBLE, RTLD_NOW), #name))
+
+static struct double_notes *use_double(void)
+{
+    setenv("CORDEE_NCCL_LIBRARY", DOUBLE, 1);
+    set_environment(MODE_HOST);
+    return OF_DOUBLE(double_notes)();
+}
+
+static void expect_no_rolls(void)
+{
+    char pattern[PATH_MAX];
+    glob_t found;
+
+    for (int nested = 0; nested < 2; nested++) {
+        snprintf(pattern, sizeof(pattern), "%s/%s*.roll", test_directory(), nested ? "*/" : "");
+        ck_assert_int_eq(glob(pattern, 0, NULL, &found), GLOB_NOMATCH);
+    }
+}
+
+static void use_directly(ncclComm_t world)
+{
+    int32_t word = 1;
+    void *memory;
+
+    check_sum(MODE_HOST, world);
+    expect_nccl(ncclGroupStart());
+    expect_nccl(ncclAllReduce(&word, &word, 1, ncclInt32, ncclSum, world, NULL));
+    expect_nccl(ncclGroupEnd());
+    expect_result(ncclAllReduce(&word, &word, 2, ncclInt32, ncclSum, world, NULL),
+                  ncclInvalidArgument, "NCCL: the double refuses");
+    expect_result(ncclSend(&word, 1, ncclInt32, 0, world, NULL), ncclInvalidUsage,
+                  "ncclSend needs the real NCCL here: this release lacks");
+    expect_nccl(ncclMemAlloc(&memory, 8));
+    ck_assert_uint_gt(OF_DOUBLE(double_notes)()->blocks, 0);
+    expect_nccl(ncclMemFree(memory));
+}
+
+static void span_two_hosts(struct rank *rank, void *id)
+{
+    ncclConfig_t config = default_config();
+    ncclComm_t world, within, across;
+    char directory[PATH_MAX];
+    int place;
+
+    snprintf(directory, sizeof(directory), "%s/host-%d", test_directory(), rank->index / 2);
+    setenv("CORDEE_RUNTIME_DIR", directory, 1);
+    config.blocking = rank->index % 2;
+    expect_nccl(ncclCommInitRankConfig(&world, 4, *(ncclUniqueId *)id, rank->index, &config));
+    use_directly(world);
+
+    expect_nccl(ncclCommSplit(world, rank->index / 2, -rank->index, &within, NULL));
+    expect_nccl(
+        ncclCommSplit(world, rank->index % 2 ? NCCL_SPLIT_NOCOLOR : 0, rank->index, &across, NULL));
+    expect_nccl(ncclCommUserRank(within, &place));
+    ck_assert_int_eq(place, 1 - rank->index % 2);
+    check_sum(MODE_HOST, within);
+    ck_assert_int_eq(!across, rank->index % 2);
+    if (across)
+        check_sum(MODE_HOST, across);
+    expect_nccl(ncclCommDestroy(across));
+    expect_nccl(ncclCommDestroy(within));
+    expect_nccl(ncclCommDestroy(world));
+}
+
+TEST(what_spans_hosts_goes_to_nccl_and_a_split_within_one_comes_back)
+{
+    const struct double_notes *notes = use_double();
+    struct crew crew;
+    ncclUniqueId id;
+
+    expect_nccl(ncclGetUniqueId(&id));
+    crew_start(&crew, mode, 4, NULL, span_two_hosts, &id);
+    crew_finish(&crew);
+    /* Four over the world and two across hosts. None within a host. */
+    ck_assert_uint_eq(notes->sums, 6);
+    ck_assert_uint_eq(notes->grouped_sums, 4);
+    ck_assert_uint_eq(notes->made, 10);
+    ck_assert_uint_eq(notes->ended, 10);
+    ck_assert_uint_eq(notes->blocks, 0);
+    expect_no_rolls();
+}
+
+static void come_late(struct rank *rank, void *id)
+{
+    ncclComm_t comm;
+
+    if (rank->index == 1)
+        note_await(&OF_DOUBLE(double_notes)()->waiting, 1);
+    expect_nccl(ncclCommInitRank(&comm, 2, *(ncclUniqueId *)id, rank->index));
+    check_sum(rank->mode, comm);
+    expect_nccl(ncclCommDestroy(comm));
+}
+
+/* The double refuses, as NCCL does ranks that share a GPU. */
+TEST(a_late_rank_on_this_host_is_still_cordees)
+{
+    struct double_notes *notes = use_double();
+    struct crew crew;
+    ncclUniqueId id;
+
+    notes->refuses = 1;
+    expect_nccl(ncclGetUniqueId(&id));
+    crew_start(&crew, mode, 2, NULL, come_late, &id);
+    crew_finish(&crew);
+    ck_assert_uint_eq(notes->waiting, 2);
+    ck_assert_uint_eq(notes->sums, 0);
+    expect_no_rolls();
+}
+
+TEST(ranks_that_come_together_never_start_nccl)
+{
+    const struct double_notes *notes = use_double();
+    struct world world = {.mode = mode, .size = 2};
+    ncclUniqueId id;
+    int version;
+
+    expect_nccl(ncclGetVersion(&version));
+    ck_assert_int_eq(version, DOUBLE_VERSION);
+    expect_nccl(ncclGetUniqueId(&id));
+    expect_nccl(ncclGroupStart());
+    for (int r = 0; r < 2; r++)
+        expect_nccl(ncclCommInitRank(&world.comms[r], 2, id, r));
+    expect_nccl(ncclGroupEnd());
+    world_check(&world);
+    world_destroy(&world);
+    ck_assert_uint_eq(notes->waiting, 0);
+    expect_no_rolls();
+}
+
+TEST(nccl_takes_its_own_ids_and_more_ranks_than_cordee_can)
+{
+    struct double_notes *notes = use_double();
+    ncclUniqueId id;
+    ncclComm_t comm;
+
+    expect_nccl(OF_DOUBLE(ncclGetUniqueId)(&id));
+    expect_nccl(ncclCommInitRank(&comm, 1, id, 0));
+    use_directly(comm);
+    expect_nccl(ncclCommDestroy(comm));
+    ck_assert_uint_eq(notes->sums, 1);
+    ck_assert_uint_eq(notes->ended, 1);
+
+    /* NCCL would wait for the others for ever. */
+    setenv("CORDEE_SETUP_TIMEOUT", "50ms", 1);
+    expect_nccl(ncclGetUniqueId(&id));
+    expect_result(ncclCommInitRank(&comm, 65, id, 0), ncclRemoteError, "ranks came in 50 ms");
+    note_await(&notes->waiting, 2);
+}

@@ -1,0 +1,36 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* NCCL's own header. It does not compile if one of our functions is declared otherwise there. */
+#include "tests/nccl/header/facts.h"
+
+#include <stddef.h>
+
+#ifdef NCCL_HEADER
+#include <nccl.h>
+#include <stdint.h>
+
+#ifndef NCCL_SUSPEND_MEM
+typedef int ncclCommMemStat_t;
+#endif
+#if NCCL_VERSION_CODE < 22900
+typedef void ncclWaitSignalDesc_t;
+#endif
+
+/* NOLINTBEGIN(readability-*): the point is to declare them again. */
+#include "api/nccl/functions.h"
+/* NOLINTEND(readability-*) */
+
+#define CN_CONFIG_MAGIC ((ncclConfig_t)NCCL_CONFIG_INITIALIZER).magic
+
+const struct fact *nccl_facts(void)
+{
+    static struct fact kept[64];
+    const struct fact facts[64] = FACTS;
+
+    return __builtin_memcpy(kept, facts, sizeof(facts));
+}
+#else
+const struct fact *nccl_facts(void)
+{
+    return NULL;
+}
+#endif
