@@ -16,7 +16,8 @@ struct job {
         KERNEL,
         COPY,
         FILL,
-        EVENT
+        EVENT,
+        WAIT /* until the stream `to` has ended `bytes` jobs */
     } kind;
     struct sim_launch launch;
     void *to;
@@ -29,6 +30,7 @@ struct job {
 
 struct CUgraph_st {
     struct job *first, *last;
+    cuuint64_t id; /* of a capture */
 };
 
 struct CUstream_st {
@@ -41,7 +43,12 @@ struct CUstream_st {
 };
 
 struct CUevent_st {
+    CUcontext context;
+    bool timed;
     _Atomic uint64_t time;
+    CUstream stream; /* where it was last recorded, after how many jobs and in which capture */
+    uint64_t position;
+    cuuint64_t capture;
 };
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -68,6 +75,8 @@ static bool run(CUstream stream, struct job *job)
 {
     if (job->kind == KERNEL)
         return run_kernel(stream, job);
+    if (job->kind == WAIT)
+        return ((CUstream)job->to)->ended >= job->bytes;
     if (job->kind == COPY)
         memmove(job->to, job->from ? job->from : job->extra, job->bytes);
     for (size_t i = 0; job->kind == FILL && i < job->bytes / 4; i++)
@@ -310,9 +319,9 @@ CUresult cuMemsetD32Async(CUdeviceptr dstDevice, unsigned ui, size_t N, CUstream
 
 CUresult cuEventCreate(CUevent *phEvent, unsigned Flags)
 {
-    (void)Flags;
     *phEvent = sim_allocate(sizeof(**phEvent));
-    return CUDA_SUCCESS;
+    (*phEvent)->timed = !(Flags & CU_EVENT_DISABLE_TIMING);
+    return sim_context(&(*phEvent)->context);
 }
 
 CUresult cuEventDestroy(CUevent hEvent)
@@ -324,8 +333,26 @@ CUresult cuEventDestroy(CUevent hEvent)
 CUresult cuEventRecord(CUevent hEvent, CUstream hStream)
 {
     SIM_TRY(resolve(&hStream));
+    if (hEvent->context != hStream->context)
+        return CUDA_ERROR_INVALID_HANDLE;
     hEvent->time = 0;
-    return enqueue(hStream, new_job((struct job){.kind = EVENT, .to = hEvent}, 0));
+    hEvent->stream = hStream;
+    hEvent->position = hStream->enqueued;
+    hEvent->capture = hStream->capture ? hStream->capture->id : 0;
+    return hEvent->timed ? enqueue(hStream, new_job((struct job){.kind = EVENT, .to = hEvent}, 0))
+                         : CUDA_SUCCESS;
+}
+
+/* A capture has one stream here, so a wait within one has nothing to add. */
+CUresult cuStreamWaitEvent(CUstream hStream, CUevent hEvent, unsigned Flags)
+{
+    struct job job = {.kind = WAIT, .to = hEvent->stream, .bytes = hEvent->position};
+
+    (void)Flags;
+    SIM_TRY(resolve(&hStream));
+    if (hEvent->stream && hEvent->capture != (hStream->capture ? hStream->capture->id : 0))
+        return CUDA_ERROR_STREAM_CAPTURE_ISOLATION;
+    return hEvent->stream && !hEvent->capture ? enqueue(hStream, new_job(job, 0)) : CUDA_SUCCESS;
 }
 
 CUresult cuEventElapsedTime(float *pMilliseconds, CUevent hStart, CUevent hEnd)
@@ -352,10 +379,32 @@ CUresult cuStreamIsCapturing(CUstream hStream, CUstreamCaptureStatus *captureSta
     return CUDA_SUCCESS;
 }
 
+/* The form that every driver has, though <cuda.h> has moved on from it. */
+__attribute__((visibility("default"))) CUresult
+cuStreamGetCaptureInfo_v2(CUstream hStream, CUstreamCaptureStatus *captureStatus_out,
+                          cuuint64_t *id_out, CUgraph *graph_out,
+                          const CUgraphNode **dependencies_out, size_t *numDependencies_out);
+
+CUresult cuStreamGetCaptureInfo_v2(CUstream hStream, CUstreamCaptureStatus *captureStatus_out,
+                                   cuuint64_t *id_out, CUgraph *graph_out,
+                                   const CUgraphNode **dependencies_out,
+                                   size_t *numDependencies_out)
+{
+    SIM_TRY(resolve(&hStream));
+    if (graph_out || dependencies_out || numDependencies_out)
+        return CUDA_ERROR_NOT_SUPPORTED;
+    if (hStream->capture)
+        *id_out = hStream->capture->id;
+    return cuStreamIsCapturing(hStream, captureStatus_out);
+}
+
 CUresult cuStreamBeginCapture(CUstream hStream, CUstreamCaptureMode mode)
 {
+    static _Atomic cuuint64_t captures;
+
     (void)mode;
     hStream->capture = sim_allocate(sizeof(*hStream->capture));
+    hStream->capture->id = ++captures;
     return CUDA_SUCCESS;
 }
 
