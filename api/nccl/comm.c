@@ -90,12 +90,14 @@ static void leave_at_exit(int status, void *unused)
 
 static ncclComm_t take_handle(void)
 {
-    pid_t pid = getpid();
+    pid_t pid = getpid(), last_owner = __atomic_exchange_n(&owner, pid, __ATOMIC_SEQ_CST);
     ncclComm_t comm;
 
     /* After CUDA's own handlers, so that it runs before them. A forked child starts afresh. */
-    if (__atomic_exchange_n(&owner, pid, __ATOMIC_SEQ_CST) != pid)
+    if (!last_owner)
         on_exit(leave_at_exit, NULL);
+    else if (last_owner != pid)
+        cd_store(&handles, NULL);
     for (comm = cd_acquire(&handles); comm; comm = comm->next)
         if (cd_cas(&comm->state, &(uint32_t){CN_FREE}, CN_FORMING))
             return comm;

@@ -63,7 +63,11 @@ bool cn_is_foreign(const ncclUniqueId *id)
 {
     struct cn_invitation invitation;
 
-    return id && !cn_id_read(id, &invitation);
+    if (!id || cn_id_read(id, &invitation))
+        return false;
+    if (cn_real_is_available())
+        cn_real_note_use();
+    return true;
 }
 
 /* A foreign id's maker runs the real NCCL, and so must every rank. */

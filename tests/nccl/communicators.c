@@ -78,6 +78,36 @@ TEST_IN(EAGERLY, one_group_call_makes_several_communicators)
     check_and_destroy(&worlds[1]);
 }
 
+/* On each GPU's default stream, and with one device current throughout. */
+TEST_IN(ON_STREAM, one_thread_drives_two_gpus)
+{
+    struct world world = {.mode = mode, .size = 2};
+    int count = 0, device;
+
+    expect_ok(cordee_device_count(&count));
+    if (count < 2)
+        test_skip("it needs two GPUs");
+    int32_t *words = gpu_alloc(ALLOC_PINNED, 8);
+
+    set_environment(mode);
+    expect_nccl(ncclCommInitAll(world.comms, 2, NULL));
+    expect_nccl(ncclGroupStart());
+    for (int r = 0; r < 2; r++) {
+        words[r] = 20 + r;
+        expect_nccl(
+            ncclAllReduce(words + r, words + r, 1, ncclInt32, ncclSum, world.comms[r], NULL));
+    }
+    expect_nccl(ncclGroupEnd());
+    for (int r = 0; r < 2; r++) {
+        expect_nccl(ncclCommFinalize(world.comms[r]));
+        ck_assert_int_eq(words[r], 41);
+        expect_nccl(ncclCommCuDevice(world.comms[r], &device));
+        ck_assert_int_eq(device, r);
+    }
+    world_destroy(&world);
+    gpu_free(ALLOC_PINNED, words, 8);
+}
+
 TEST(a_communicator_that_cannot_be_made_says_why)
 {
     ncclComm_t comms[2];
