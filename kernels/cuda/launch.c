@@ -52,6 +52,11 @@ static void relaunch(struct cd_cuda *cuda, int channel)
     cd_futex_ring(&cuda->keeper_bell);
 }
 
+static bool needs_launch(const struct cd_cuda *cuda, int channel)
+{
+    return cd_cuda_is_parked(cuda, channel) && cd_ring_pending(cd_cuda_port(cuda, channel));
+}
+
 /*
  * A kernel parks without a last look at the ring, so a command can just miss it. Whoever waits for
  * the command comes here again, and so does the keeper, which sleeps only when the kernel is parked
@@ -63,11 +68,13 @@ void cd_cuda_tend(struct cd_backend *backend, int channel)
     struct cd_cuda *cuda = cd_cuda_of(backend);
     uint32_t *launching = &cuda->channels[channel].launching, unlocked = 0;
 
-    if (!cd_cuda_is_parked(cuda, channel) || !cd_cas(launching, &unlocked, 1))
-        return;
-    if (cd_cuda_is_parked(cuda, channel) && cd_ring_pending(cd_cuda_port(cuda, channel)))
-        relaunch(cuda, channel);
-    cd_release(launching, 0);
+    while (needs_launch(cuda, channel) && cd_cas(launching, &unlocked, 1)) {
+        if (needs_launch(cuda, channel))
+            relaunch(cuda, channel);
+        cd_release(launching, 0);
+        /* Whoever found the lock taken has stored its head by now, and counts on this look. */
+        cd_fence();
+    }
 }
 
 cordee_status cd_cuda_submit(struct cd_backend *backend, int channel, struct cd_work *work)

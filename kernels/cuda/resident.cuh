@@ -94,7 +94,7 @@ struct Conductor {
 
         if (!gate || __all_sync(ALL_LANES, int32_t(acquire(gate) - value) >= 0))
             return true;
-        bool faulted = uint32_t(peek(&wiring.alarm->fault)) && peek(&wiring.mode) != CD_MODE_MUTED;
+        bool faulted = uint32_t(peek(&wiring.alarm->fault));
         if (!__any_sync(ALL_LANES, faulted || peek(&wiring.pulse->stop)))
             return false;
         if (lane_id() == offsetof(cd_command, flags) / 4)

@@ -45,6 +45,7 @@ CD_INLINE void report(Block &block, const cd_command &command, const cd_operands
     for (uint32_t peer = 0; peer < wiring.ranks && wiring.mode == CD_MODE_RUN && wiring.windows;
          peer++)
         poke(&reinterpret_cast<cd_inbox *>(wiring.inboxes[peer])->quit[wiring.rank], uint64_t(1));
+    fence(); /* orders `quit` before the zeros that a peer may read in place */
     latch->culprit = failure.culprit;
     latch->other = failure.other;
     latch->sequence = block.cursor.sequence + cd_is_collective(command.signature.op);
@@ -59,23 +60,21 @@ CD_INLINE void report(Block &block, const cd_command &command, const cd_operands
 
 /*
  * One thread. It returns once the failure may show: when the latch is in the region, or under
- * fail-stop not until the rank closes, since the watchdog is about to end the process. True
- * if this block was the reporter.
+ * fail-stop not until the rank closes, since the watchdog is about to end the process.
  */
-CD_OUTLINE bool settle(Block &block, const cd_command &command, const cd_operands &operands)
+CD_OUTLINE void settle(Block &block, const cd_command &command, const cd_operands &operands)
 {
     const cd_wiring &wiring = block.wiring;
     uint64_t heartbeat = 0, seen = now();
 
     if (wiring.mode == CD_MODE_MUTED || wiring.mode == CD_MODE_GONE)
-        return false;
+        return;
     if (wiring.mode == CD_MODE_SUSPENDED)
         block.raise(CORDEE_FAULT_MISUSE, wiring.rank, CD_MISUSE_SUSPENDED);
     else if (wiring.mode == CD_MODE_RUN)
         block.raise(block.overlaps ? CORDEE_FAULT_MISUSE : CORDEE_OK, wiring.rank,
                     CD_MISUSE_OVERLAP);
-    bool reports = block.reports;
-    if (reports)
+    if (block.reports)
         report(block, command, operands);
     /* The reporter's block is running, and none of its threads waits any more. */
     while (acquire(&block.lane->wiring.mode) == CD_MODE_FAILING)
@@ -83,22 +82,27 @@ CD_OUTLINE bool settle(Block &block, const cd_command &command, const cd_operand
     while (wiring.fail_stop && !(command.flags & CD_TRIAL) && !peek(&wiring.pulse->stop) &&
            !is_abandoned(wiring.pulse, heartbeat, seen))
         __nanosleep(1000000);
-    return reports;
 }
 
 /*
- * The reporter outstays the call's other blocks, so that its zeros are the last thing written. The
- * limit is for a misuse, where another call may have taken their place.
+ * Says that this block has stopped, and waits until the call's others have. Until then they may
+ * write results over its zeros, or send its zeros to a peer, if the output is also the input. The
+ * limit is for a misuse, where another call may have taken their place. It leaves out the time
+ * for which the GPU ran another process.
  */
 CD_INLINE void outstay(const Block &block)
 {
-    uint64_t began = now();
+    cd_cursor *cursors = block.lane->cursors;
+    uint64_t last = now(), waited = 0, limit = block.overlaps ? CORDEE_MS(20) : CORDEE_MS(500);
 
+    release(&cursors[block.index].calls, block.cursor.calls + 1);
     for (uint32_t other = 0; other < block.count; other++)
-        while (other != block.index &&
-               acquire(&block.lane->cursors[other].calls) <= block.cursor.calls &&
-               now() - began < CORDEE_MS(20))
-            continue;
+        while (acquire(&cursors[other].calls) <= block.cursor.calls && waited < limit) {
+            uint64_t time = now();
+
+            waited += cd_least(time - last, CORDEE_MS(1));
+            last = time;
+        }
 }
 
 /*
@@ -111,8 +115,12 @@ CD_OUTLINE bool give_up(Block &block, const cd_command &command, const cd_operan
     bool muted = block.wiring.mode == CD_MODE_MUTED;
 
     __syncthreads();
-    if (threadIdx.x == 0 && settle(block, command, operands))
-        outstay(block);
+    if (threadIdx.x == 0) {
+        settle(block, command, operands);
+        /* A block that found the channel failed never signs, so no peer succeeds anyway. */
+        if (block.wiring.mode == CD_MODE_RUN && !(command.flags & CD_TRIAL))
+            outstay(block);
+    }
     __syncthreads();
     zero(command.out, command.out_bytes);
     if (op == CORDEE_OP_ALLREDUCE_NORM)

@@ -209,7 +209,6 @@ struct WideNorm : Collective {
             call.await([&] {
                 first = peek(&sums[i]);
                 second = i + WARP < chunks ? peek(&sums[i + WARP]) : join(call.epoch, 0);
-                /* A sibling block is late only because a peer is. */
                 return high(first) == call.epoch && high(second) == call.epoch ? 0
                                                                                : 1u << call.rank;
             });

@@ -74,6 +74,9 @@ struct Waiter {
         poke(&wait->sequence, block.cursor.sequence + cd_is_collective(command.signature.op));
         poke(&wait->timeout, command.timeout);
         poke(&wait->op, uint64_t(command.signature.op));
+        /* A sibling block is late only because some peer is. */
+        if (missing == 1u << block.wiring.rank)
+            missing = (1u << block.wiring.ranks) - 1;
         /* Orders the rest of the record before the word that makes it count. */
         release(&wait->awaited, uint64_t(missing));
         published = true;
