@@ -123,6 +123,10 @@ cordee_status cordee_get_info(const cordee_group *group, cordee_info *info)
         .timeout = cd_timeout_of(region, group->config.rank),
         .scratch_bytes = cd_load(&group->backend->scratch_bytes),
         .region_bytes = region->bytes,
+        .link_latency = region->header->link.latency,
+        .link_gbs = region->header->link.speed / 1e3,
+        .sm_read_gbs = region->header->link.sm_read / 1e3,
+        .sm_write_gbs = region->header->link.sm_write / 1e3,
     };
 
     memcpy(own.name, group->config.name, sizeof(own.name));

@@ -8,6 +8,7 @@
 #include "service/rundir.h"
 #include "shm/environment.h"
 
+#define MAX_LINK_GBS 100000
 #define DEFAULT_SETUP_TIMEOUT CORDEE_SECONDS(600)
 
 static const struct cd_names policies = CD_NAMES(NULL, "report", "fail-stop");
@@ -123,10 +124,9 @@ cordee_status cd_resolve_options(const cordee_options *given, struct cd_config *
 
     if (given)
         CD_TRY(cd_struct_in("options", given, &options, sizeof(options)));
-    if (options.flags & ~(CORDEE_REPLACEMENT | CORDEE_NOTIFY_SYSTEMD) || options.reserved)
-        return cd_invalid("flags is %#x and reserved is %u; flags may hold CORDEE_REPLACEMENT and "
-                          "CORDEE_NOTIFY_SYSTEMD, and reserved must be 0",
-                          options.flags, options.reserved);
+    if (options.flags & ~(CORDEE_REPLACEMENT | CORDEE_NOTIFY_SYSTEMD))
+        return cd_invalid("flags is %#x; it may hold CORDEE_REPLACEMENT and CORDEE_NOTIFY_SYSTEMD",
+                          options.flags);
     *config = (struct cd_config){.channels = 1, .setup_timeout = DEFAULT_SETUP_TIMEOUT};
 
     CD_TRY(resolve_identity(&options, config));
@@ -137,6 +137,8 @@ cordee_status cd_resolve_options(const cordee_options *given, struct cd_config *
                             &config->channels));
     CD_TRY(cd_resolve_count("max_blocks", options.max_blocks, "CORDEE_MAX_BLOCKS", 1, CD_MAX_BLOCKS,
                             &config->max_blocks));
+    CD_TRY(cd_resolve_count("link_gbs", options.link_gbs, "CORDEE_LINK_GBS", 1, MAX_LINK_GBS,
+                            &config->link_gbs));
     CD_TRY(cd_resolve_count("", 0, "CORDEE_RESTARTS", 0, INT32_MAX, &config->restarts));
     CD_TRY(cd_resolve_name(&cd_transports, "transport", options.transport, "CORDEE_TRANSPORT",
                            &transport));

@@ -64,6 +64,9 @@ struct cd_backend_ops {
     cordee_status (*map_scratch)(struct cd_backend *backend, int owner, int fd);
     void (*drop_scratch)(struct cd_backend *backend);
 
+    /* Optional: times accesses to the next rank's scratch, which may be overwritten. */
+    cordee_status (*measure)(struct cd_backend *backend, struct cd_link *link);
+
     /* Wipes this rank's scratch and lets calls run, the next being sequences[channel] + 1. */
     cordee_status (*arm)(struct cd_backend *backend, const uint64_t *sequences);
     /* Keeps calls, and replayed graphs, away from the scratch. */

@@ -17,6 +17,7 @@ struct cd_config {
     int device;
     uint32_t channels;
     uint32_t max_blocks; /* 0 for no wish */
+    uint32_t link_gbs;   /* likewise */
     cordee_transport transport;
     uint64_t timeout; /* 0 for the default */
     uint64_t setup_timeout;

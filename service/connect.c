@@ -91,6 +91,7 @@ static cordee_status try_transport(struct attempt *attempt, cordee_transport tra
         if (*attempt->complaint)
             return CORDEE_OK;
     }
+    CD_TRY(cd_survey_link(group, attempt->meeting));
     cd_store(&group->region.header->transport, transport);
     return cd_arm(group, attempt->meeting, sequences);
 }

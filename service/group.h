@@ -54,6 +54,9 @@ cordee_status cd_connect(struct cordee_group *group, struct cd_meeting *meeting,
 cordee_status cd_arm(struct cordee_group *group, struct cd_meeting *meeting,
                      const uint64_t *sequences);
 
+/* link.c. Collective, with the scratch mapped and idle: measures a new group's links. */
+cordee_status cd_survey_link(struct cordee_group *group, struct cd_meeting *meeting);
+
 /* selftest.c. Local half of one trial call: CORDEE_ERR_UNSUPPORTED names the pair that failed. */
 cordee_status cd_self_test(struct cordee_group *group, size_t bytes);
 

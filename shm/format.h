@@ -48,6 +48,15 @@ struct cd_host_latch {
     cordee_fault fault;
 };
 
+/* What the links between a group's GPUs carry, in MB/s. All 0 until set-up has measured it. */
+struct cd_link {
+    uint32_t latency; /* ns from a store to a peer until the fence behind it has ended */
+    uint32_t speed;
+    uint32_t sm_read;
+    uint32_t sm_write;
+    uint32_t sm_budget; /* SMs that fill one rank's share */
+};
+
 struct cd_header {
     uint64_t magic;
     uint32_t version; /* published last */
@@ -68,6 +77,7 @@ struct cd_header {
     uint64_t faults;       /* elected so far */
     uint64_t replacements;
     char name[CORDEE_MAX_NAME + 1];
+    struct cd_link link;
 
     struct cd_alarm alarm CD_LINE;
     struct cd_host_latch outsider CD_LINE; /* for an abort from outside the group */

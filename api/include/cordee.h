@@ -83,9 +83,9 @@ typedef struct cordee_options {
     cordee_transport transport; /* CORDEE_TRANSPORT; auto */
     cordee_policy policy;       /* CORDEE_POLICY; report */
     cordee_log log;             /* CORDEE_LOG; off */
-    uint32_t reserved;
-    uint64_t timeout;       /* CORDEE_TIMEOUT; 10 minutes until all ranks are ready, then 2 s */
-    uint64_t setup_timeout; /* CORDEE_SETUP_TIMEOUT; 10 minutes */
+    uint32_t link_gbs;          /* CORDEE_LINK_GBS; as measured. It sets grids and algorithms. */
+    uint64_t timeout;           /* CORDEE_TIMEOUT; 10 minutes until all ranks are ready, then 2 s */
+    uint64_t setup_timeout;     /* CORDEE_SETUP_TIMEOUT; 10 minutes */
     /* CORDEE_RUNTIME_DIR; $XDG_RUNTIME_DIR/cordee, or else /tmp/cordee-UID. Ranks meet here. */
     const char *runtime_dir;
     cordee_fault_fn *on_fault;
@@ -129,6 +129,12 @@ typedef struct cordee_info {
     uint64_t region_bytes;
     char name[CORDEE_MAX_NAME + 1];
     char fallback[CORDEE_MAX_REASON + 1]; /* why the group fell back to staging, or "" */
+    /* The group's slowest link between GPUs, as set-up measured it. 0 on the host or for one rank.
+     */
+    uint64_t link_latency; /* from a store to a peer until a fence behind it has ended */
+    double link_gbs;       /* or the least that a rank's options gave */
+    double sm_read_gbs;    /* of one SM, over that link */
+    double sm_write_gbs;
 } cordee_info;
 
 /* Describes the group as this rank sees it. */

@@ -133,6 +133,7 @@ const struct cd_backend_ops cd_cuda_backend = {
     .make_scratch = cd_cuda_make_scratch,
     .map_scratch = cd_cuda_map_scratch,
     .drop_scratch = cd_cuda_drop_scratch,
+    .measure = cd_cuda_measure,
     .arm = cd_cuda_arm,
     .disarm = cd_cuda_disarm,
     .publish_window = cd_cuda_publish_window,

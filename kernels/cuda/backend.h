@@ -5,6 +5,7 @@
 
 #include "kernels/backend.h"
 #include "kernels/cuda/memory.h"
+#include "kernels/cuda/probe.h"
 #include "shm/thread.h"
 
 extern const struct cd_backend_ops cd_cuda_backend;
@@ -15,9 +16,10 @@ struct cd_device_state {
     struct cd_lane lanes[];
 };
 
-/* Pinned memory: the self-test's buffers, what is on its way to the device, and rings' operands. */
+/* Pinned memory: set-up's buffers, what is on its way to the device, and rings' operands. */
 struct cd_pinned {
     char trial[CD_TRIAL_BYTES];
+    struct cd_span spans[CD_PROBE_KINDS][CD_PROBE_TRIES][CD_MAX_BLOCKS];
     struct cd_device_window windows[CD_MAX_WINDOWS];
     struct {
         struct cd_wiring wiring;
@@ -84,6 +86,9 @@ static inline void *cd_on_device(const struct cd_cuda *cuda, const void *in_regi
 cordee_status cd_cuda_make_scratch(struct cd_backend *backend, cordee_transport transport, int *fd);
 cordee_status cd_cuda_map_scratch(struct cd_backend *backend, int owner, int fd);
 void cd_cuda_drop_scratch(struct cd_backend *backend);
+
+/* probe.c */
+cordee_status cd_cuda_measure(struct cd_backend *backend, struct cd_link *link);
 
 /* wiring.c */
 cordee_status cd_cuda_arm(struct cd_backend *backend, const uint64_t *sequences);

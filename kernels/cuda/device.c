@@ -62,6 +62,7 @@ static cordee_status load_kernels(struct cd_device *device)
     device->capacity = UINT32_MAX;
     for (int i = 0; i <= CD_ROUTINE_OTHER; i++)
         CD_TRY(load_function(device, module, names[i], &device->routines[i]));
+    CD_TRY(load_function(device, module, "cordee_probe", &device->probe));
     return load_function(device, module, "cordee_resident", &device->resident);
 }
 

@@ -17,6 +17,7 @@ struct cd_device {
     bool has_pdl;
     CUfunction routines[CD_ROUTINE_OTHER + 1];
     CUfunction resident;
+    CUfunction probe;
 };
 
 cordee_status cd_device_get(int ordinal, const struct cd_device **device);

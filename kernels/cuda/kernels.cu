@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The library's kernels: the resident driver, and the stream driver's few. */
+/* The library's kernels: the resident driver, the stream driver's few, and set-up's probe. */
+#include "probe.cuh"
 #include "resident.cuh"
 
 /* Two of the largest blocks fit a multiprocessor, which is what the block cap counts on. */
@@ -74,4 +75,9 @@ CD_KERNEL cordee_resident(const __grid_constant__ cd_residence stay)
         conductor.run(stay);
     else
         runner.run(stay);
+}
+
+CD_KERNEL cordee_probe(const __grid_constant__ cd_probe probe)
+{
+    cd::time_accesses(probe);
 }

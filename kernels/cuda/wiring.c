@@ -29,7 +29,7 @@ static cordee_status wire(struct cd_cuda *cuda, int channel, enum cd_mode mode)
         .ranks = terms->ranks,
         .mode = mode,
         .fail_stop = backend->fail_stop,
-        .max_blocks = terms->max_blocks,
+        .packet_limit = terms->packet_limit,
         .staged = terms->staged,
         .bulk_bytes = terms->bulk_bytes,
         .generation = backend->generation,
@@ -80,6 +80,7 @@ static cordee_status set_mode(struct cd_cuda *cuda, enum cd_mode mode, const uin
     bool pushed = cd_device_enter(cuda->device);
     cordee_status status = CORDEE_OK;
 
+    cd_fit_terms(&cuda->terms, &cuda->base.region->header->link);
     for (int channel = 0; channel < cuda->base.region->channels && status == CORDEE_OK; channel++)
         status =
             sequences ? arm_lane(cuda, channel, sequences[channel]) : wire(cuda, channel, mode);

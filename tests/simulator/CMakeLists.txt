@@ -35,7 +35,7 @@ function(simulate source)
 endfunction()
 
 simulate(kernels/cuda/kernels.cu cordee_small_sum cordee_wide_norm cordee_offers cordee_markov
-         cordee_logits cordee_other cordee_resident)
+         cordee_logits cordee_other cordee_resident cordee_probe)
 simulate(tests/support/kernels.cu delay store await nothing)
 simulate(tests/faults/rig/trap.cu trap)
 simulate(tests/collectives/rig/caller.cu caller)

@@ -115,6 +115,7 @@ static unsigned meet(struct meeting *meeting, unsigned expected, bool vote)
 
 unsigned sim_barrier(unsigned barrier, unsigned threads, bool vote)
 {
+    sim_stir(); /* no spin passes a barrier of the block */
     return meet(&now.block->barriers[barrier], threads, vote);
 }
 

@@ -221,7 +221,12 @@ class Embedded
 
         __syncthreads();
         if (is_leader()) {
-            cd_terms terms = {wiring.ranks, block.count, wiring.bulk_bytes, wiring.staged != 0,
+            cd_terms terms = {wiring.ranks,
+                              block.count,
+                              wiring.bulk_bytes,
+                              wiring.packet_limit,
+                              block.count,
+                              wiring.staged != 0,
                               true};
 
             if (x)

@@ -30,7 +30,7 @@ struct cd_wiring {
     uint32_t ranks;
     uint32_t mode; /* enum cd_mode; the one field that kernels write */
     uint32_t fail_stop;
-    uint32_t max_blocks;
+    uint32_t packet_limit; /* see cd_terms */
     uint32_t staged;
     uint32_t bulk_bytes; /* per sender and buffer */
     uint32_t generation;

@@ -26,9 +26,9 @@ enum cd_routine {
     CD_ROUTINE_OTHER,
 };
 
-/* The most that a rank sends in packets, over all peers. They double the bytes but save a fence. */
-#define CD_PACKET_LIMIT (384 * 1024)
-#define CD_TWO_SHOT_PACKET_LIMIT (768 * 1024)
+/* The bounds of cd_terms.packet_limit. Above the upper, a worker's many small steps cost more. */
+#define CD_LEAST_PACKET_LIMIT (16 * 1024)
+#define CD_MOST_PACKET_LIMIT (384 * 1024)
 /* Polling host memory is slow, and each poll takes bandwidth from the data. */
 #define CD_STAGED_PACKET_LIMIT 2048
 
@@ -100,9 +100,27 @@ struct cd_terms {
     uint32_t ranks;
     uint32_t max_blocks;
     uint32_t bulk_bytes;
+    uint32_t packet_limit; /* the most that a rank sends in one shot of packets, over all peers */
+    uint32_t bulk_blocks;  /* enough to fill the link; more would only take SMs from the caller */
     bool staged;
     bool fixed; /* the grid is the caller's: exactly max_blocks */
 };
+
+/*
+ * Packets double the bytes and save a flag, so they win up to what the link moves in a flag's time.
+ * The SM budget is for one peer's share and for the link alone, but a block serves every peer, and
+ * reads or writes three bytes of its own GPU's for each that it sends.
+ */
+CD_RULE void cd_fit_terms(struct cd_terms *terms, const struct cd_link *link)
+{
+    uint64_t bytes = cd_least((uint64_t)link->latency * link->speed / 1000, CD_MOST_PACKET_LIMIT);
+    uint64_t blocks = (uint64_t)4 * terms->ranks * link->sm_budget;
+
+    terms->packet_limit = bytes < CD_LEAST_PACKET_LIMIT ? CD_LEAST_PACKET_LIMIT : (uint32_t)bytes;
+    if (terms->staged)
+        terms->packet_limit = CD_STAGED_PACKET_LIMIT;
+    terms->bulk_blocks = (uint32_t)cd_least(blocks ? blocks : CD_MAX_BLOCKS, terms->max_blocks);
+}
 
 CD_RULE uint32_t cd_blocks_for(const struct cd_terms *terms, uint64_t work, uint32_t per_block)
 {
@@ -137,13 +155,12 @@ CD_RULE void cd_plan_message(struct cd_command *command, const struct cd_terms *
     uint32_t blocks = cd_blocks_for(terms, bytes, row ? row : 1024);
     uint64_t piece = cd_piece_of_rows(bytes, blocks, row);
 
-    if (bytes * (terms->ranks > 1 ? terms->ranks - 1 : 1) <=
-            (terms->staged ? CD_STAGED_PACKET_LIMIT : CD_PACKET_LIMIT) &&
+    if (bytes * (terms->ranks > 1 ? terms->ranks - 1 : 1) <= terms->packet_limit &&
         2 * cd_round_up(piece, 8) <= cd_packet_slice(blocks)) {
         cd_set_grid(command, terms, CD_PACKETS, blocks, piece, cd_ceil_div(piece, 256));
         return;
     }
-    if (splits && terms->ranks > 2 && !terms->staged && bytes <= CD_TWO_SHOT_PACKET_LIMIT) {
+    if (splits && terms->ranks > 2 && !terms->staged && bytes <= 2 * terms->packet_limit) {
         blocks = cd_blocks_for(terms, bytes, row ? row : 512 * terms->ranks);
         piece = cd_piece_of_rows(bytes, blocks, row);
         uint64_t share = cd_piece(piece, terms->ranks);
@@ -153,7 +170,7 @@ CD_RULE void cd_plan_message(struct cd_command *command, const struct cd_terms *
             return;
         }
     }
-    blocks = cd_blocks_for(terms, bytes, row ? row : 8192);
+    blocks = (uint32_t)cd_least(cd_blocks_for(terms, bytes, row ? row : 8192), terms->bulk_blocks);
     cd_set_grid(command, terms, CD_BULK, blocks, cd_piece_of_rows(bytes, blocks, row),
                 CD_WORKER_WARPS);
 }
@@ -168,7 +185,7 @@ CD_RULE void cd_plan_norm(struct cd_command *command, const struct cd_terms *ter
             : 0;
 
     if (parts && chunks <= parts * CD_WORKER_WARPS * CD_WIDE_DEPTH &&
-        command->bytes * (terms->ranks - 1) <= (uint64_t)2 * CD_PACKET_LIMIT) {
+        command->bytes * (terms->ranks - 1) <= 2 * terms->packet_limit) {
         uint64_t each = cd_ceil_div(chunks, parts), depth = cd_ceil_div(each, CD_WORKER_WARPS);
 
         parts = cd_ceil_div(chunks, each);

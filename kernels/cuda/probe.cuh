@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Timing accesses to a peer's scratch: see probe.c. */
+#ifndef CORDEE_KERNELS_CUDA_PROBE_CUH
+#define CORDEE_KERNELS_CUDA_PROBE_CUH
+
+#include "probe.h"
+#include "routines/access.cuh"
+
+namespace cd
+{
+
+/* Gives something of all that it read, so that the reads have ended once that is used. */
+CD_INLINE uint64_t sweep(const cd_probe &probe)
+{
+    uint64_t seen = 0;
+
+    for (uint32_t at = blockIdx.x * CD_PROBE_STEP; at < probe.bytes;
+         at += gridDim.x * CD_PROBE_STEP) {
+        Packets units[CD_PROBE_DEPTH] = {};
+
+#pragma unroll
+        for (uint32_t i = 0; i < CD_PROBE_DEPTH; i++) {
+            char *unit = probe.target + at + (i * CD_MAX_THREADS + threadIdx.x) * 16;
+
+            if (probe.kind == CD_PROBE_READ)
+                units[i] = Packets::read(unit);
+            else
+                poke_pair(unit, 0, 0);
+        }
+        for (const Packets &unit : units)
+            seen |= unit.first | unit.second;
+    }
+    return seen;
+}
+
+CD_INLINE void time_accesses(const cd_probe &probe)
+{
+    uint64_t begin = now();
+
+    __syncthreads_or(sweep(probe) != 0);
+    if (threadIdx.x != 0)
+        return;
+    for (uint32_t i = 0; i < (probe.kind == CD_PROBE_FLAG ? CD_PROBE_FLAGS : 1); i++) {
+        poke(reinterpret_cast<uint64_t *>(probe.target), uint64_t(0));
+        fence();
+    }
+    probe.spans[blockIdx.x] = {begin, now()};
+}
+
+} // namespace cd
+
+#endif
