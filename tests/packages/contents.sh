@@ -31,6 +31,11 @@ test_the_debs_need_no_driver_and_leave_nccl_alone() {
         'libc6, libsystemd0, liburing2'
 }
 
+test_the_runtime_package_is_at_most_15_mib() {
+    need_packages deb
+    (($(stat -c %s "$(deb libcordee0)") <= 15 << 20))
+}
+
 test_the_rpms_require_only_libraries_and_each_other() {
     local package
 
