@@ -14,3 +14,12 @@ target_compile_definitions(cordee_python PRIVATE Py_LIMITED_API=0x030a0000)
 target_link_libraries(cordee_python PRIVATE cordee Python::Module ${CMAKE_DL_LIBS})
 set_target_properties(cordee_python PROPERTIES OUTPUT_NAME _cordee PREFIX "" SUFFIX .abi3.so
                       INSTALL_RPATH $ORIGIN/cordee/lib)
+
+# A wheel is laid out as a build folder is. It can hold no links, so the library has just its soname.
+if(SKBUILD)
+  set_target_properties(cordee PROPERTIES VERSION 0)
+  install(TARGETS cordee_python DESTINATION . COMPONENT python)
+  install(TARGETS cordee cordee_nccl LIBRARY DESTINATION cordee/lib COMPONENT python NAMELINK_SKIP)
+  install(TARGETS cordee_cli DESTINATION cordee/bin COMPONENT python)
+  install(PROGRAMS command.py DESTINATION ${SKBUILD_SCRIPTS_DIR} RENAME cordee COMPONENT python)
+endif()

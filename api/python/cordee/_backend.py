@@ -1,4 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
+# The base class has overloads for other callers than torch.distributed, and they vary by version.
+# mypy: disable-error-code="override, assignment"
 """The torch.distributed backend "cordee"."""
 
 from __future__ import annotations

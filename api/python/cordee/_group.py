@@ -241,7 +241,7 @@ class Group(Control):
             (direction, int32("peer", peer), self._address("a tensor", tensor), tensor.nbytes)
             for direction, (tensor, peer) in directed
         ]
-        batch = (c.Transfer * len(transfers))(*transfers)
+        batch = (c.Transfer * len(transfers))(*itertools.starmap(c.Transfer, transfers))
         self._operate(_sendrecv, batch, len(batch), self._how(int32("channel", channel), tag))
 
 
