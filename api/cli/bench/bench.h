@@ -88,11 +88,18 @@ struct bench_board {
     _Alignas(256) char inputs[]; /* every rank's, for the references */
 };
 
+/* Host memory for checking an item's results and for its samples. */
+struct bench_ledger {
+    char *expected; /* for each copy of the inputs */
+    char *got;
+    double *samples;
+};
+
 struct bench_rank {
     const struct bench_settings *settings;
     struct bench_board *board;
     cordee_options options;
-    cordee_group *group;
+    cordee_group *group; /* NULL while another library is measured */
     struct cli_device device;
     struct bench_report report; /* rank 0's is used */
     int exit_status;
@@ -101,6 +108,7 @@ struct bench_rank {
     const struct bench_op *op;
     struct bench_layout layout;
     uint32_t calls;
+    struct bench_ledger ledger;
     struct bench_gpu *gpu;
 };
 
@@ -125,6 +133,13 @@ struct bench_driver {
 
 /* In cuda/drivers.c. */
 extern const struct bench_driver bench_stream, bench_eager, bench_device;
+
+extern const struct bench_driver *const bench_drivers[BENCH_DRIVERS];
+
+/* These are collective, and work on the rank's `op`, `layout` and `calls`. */
+void bench_set_up(struct bench_rank *self);
+struct bench_figures bench_time(struct bench_rank *self, const struct bench_driver *driver);
+void bench_tear_down(struct bench_rank *self);
 
 /* Measures and reports an item. `rank` is a struct bench_rank. */
 void bench_measure(const struct bench_item *item, void *rank);

@@ -16,18 +16,15 @@
 /* Outputs start as this, so that a byte written too many or too few shows. */
 #define UNWRITTEN 0xa5
 
-/* Host memory for checking an item's results and for its samples. */
-struct ledger {
-    char *expected; /* for each copy of the inputs */
-    char *got;
-    double *samples;
-};
-
 /* Lines the ranks up, and wakes a resident kernel that parked while results were checked. */
 static void lead_in(struct bench_rank *self)
 {
-    for (int i = 0; i < 2; i++)
-        cli_must(cordee_barrier(self->group, NULL));
+    for (int i = 0; i < 2; i++) {
+        if (self->group)
+            cli_must(cordee_barrier(self->group, NULL));
+        else
+            bench_meet(self);
+    }
 }
 
 static size_t resident_batch(struct bench_rank *self, double *us)
@@ -72,7 +69,7 @@ static size_t queued_batch(struct bench_rank *self, double *us)
 static const struct bench_driver resident = {.batch = resident_batch};
 static const struct bench_driver queued = {.batch = queued_batch};
 
-static const struct bench_driver *const drivers[BENCH_DRIVERS] = {
+const struct bench_driver *const bench_drivers[BENCH_DRIVERS] = {
     [RESIDENT] = &resident,   [QUEUED] = &queued,
 #if CD_HAVE_CUDA
     [STREAM] = &bench_stream, [EAGER] = &bench_eager, [DEVICE] = &bench_device,
@@ -92,13 +89,14 @@ static char *shared_input(const struct bench_rank *self, int rank, uint32_t copy
     return self->board->inputs + ((size_t)rank * in->copies + copy) * in->bytes;
 }
 
-static struct ledger set_up(struct bench_rank *self)
+void bench_set_up(struct bench_rank *self)
 {
     struct bench_case *c = &self->layout.c;
     const struct cli_device *device = &self->device;
-    struct ledger ledger = {cli_allocate(extent(&c->out)), cli_allocate(extent(&c->out)),
-                            cli_allocate(MAX_SAMPLES * sizeof(double))};
+    struct bench_ledger ledger = {cli_allocate(extent(&c->out)), cli_allocate(extent(&c->out)),
+                                  cli_allocate(MAX_SAMPLES * sizeof(double))};
 
+    self->ledger = ledger;
     for (uint32_t copy = 0; copy < c->in.copies; copy++)
         bench_generate(&self->layout, copy, shared_input(self, c->rank, copy));
     bench_meet(self);
@@ -119,25 +117,26 @@ static struct ledger set_up(struct bench_rank *self)
     if (c->in.bytes)
         device->copy(device, c->in.base, shared_input(self, c->rank, 0), extent(&c->in));
     bench_meet(self);
-    return ledger;
 }
 
-static void tear_down(struct bench_rank *self, struct ledger *ledger)
+void bench_tear_down(struct bench_rank *self)
 {
     self->device.release(self->layout.c.in.base);
     self->device.release(self->layout.c.out.base);
     self->device.release(self->layout.c.work.base);
-    free(ledger->expected);
-    free(ledger->got);
-    free(ledger->samples);
+    free(self->ledger.expected);
+    free(self->ledger.got);
+    free(self->ledger.samples);
 }
 
-static uint64_t count_wrong(struct bench_rank *self, const struct ledger *ledger)
+static uint64_t count_wrong(struct bench_rank *self)
 {
+    const struct bench_ledger *ledger = &self->ledger;
     const struct bench_case *c = &self->layout.c;
     uint64_t wrong = 0;
 
-    cli_must(cordee_check(self->group));
+    if (self->group)
+        cli_must(cordee_check(self->group));
     self->device.copy(&self->device, ledger->got, c->out.base, extent(&c->out));
     for (uint32_t copy = 0; copy < c->out.copies; copy++)
         wrong += !bench_agrees(self->op, c, ledger->expected + copy % c->in.copies * c->out.bytes,
@@ -145,9 +144,9 @@ static uint64_t count_wrong(struct bench_rank *self, const struct ledger *ledger
     return wrong;
 }
 
-static struct bench_figures run_batches(struct bench_rank *self, const struct bench_driver *driver,
-                                        const struct ledger *ledger)
+static struct bench_figures run_batches(struct bench_rank *self, const struct bench_driver *driver)
 {
+    const struct bench_ledger *ledger = &self->ledger;
     const struct bench_block *out = &self->layout.c.out;
     uint64_t wrong = 0, until = cd_now() + self->settings->time;
     size_t count = 0;
@@ -162,7 +161,7 @@ static struct bench_figures run_batches(struct bench_rank *self, const struct be
 
         count += batch > 0 ? taken : 0; /* the first one warms up */
         bench_meet(self);
-        wrong += count_wrong(self, ledger);
+        wrong += count_wrong(self);
     }
 
     struct bench_figures figures = bench_summarise(ledger->samples, count);
@@ -184,32 +183,34 @@ static struct bench_figures pool(const struct bench_figures *each, int ranks)
     return all;
 }
 
+struct bench_figures bench_time(struct bench_rank *self, const struct bench_driver *driver)
+{
+    if (driver->prepare)
+        driver->prepare(self);
+    bench_meet(self);
+    self->board->figures[self->options.rank] = run_batches(self, driver);
+    if (driver->finish)
+        driver->finish(self);
+    bench_meet(self);
+    return pool(self->board->figures, self->options.world_size);
+}
+
 void bench_measure(const struct bench_item *item, void *rank)
 {
     struct bench_rank *self = rank;
-    const struct bench_case *c = &self->layout.c;
 
     self->op = item->op;
     self->calls =
         bench_lay_out(&self->settings->placement, item, self->options.rank, &self->layout);
-
-    struct ledger ledger = set_up(self);
-
+    bench_set_up(self);
     for (int id = 0; id < BENCH_DRIVERS; id++) {
-        const struct bench_driver *driver = drivers[id];
-
         if (!(item->drivers & cd_bit(id)))
             continue;
-        if (driver->prepare)
-            driver->prepare(self);
-        bench_meet(self);
-        self->board->figures[c->rank] = run_batches(self, driver, &ledger);
-        if (driver->finish)
-            driver->finish(self);
-        bench_meet(self);
-        if (c->rank == 0)
-            bench_report_timing(&self->report, self->op, c, id,
-                                pool(self->board->figures, c->ranks));
+
+        struct bench_figures figures = bench_time(self, bench_drivers[id]);
+
+        if (self->options.rank == 0)
+            bench_report_timing(&self->report, self->op, &self->layout.c, id, figures);
     }
-    tear_down(self, &ledger);
+    bench_tear_down(self);
 }

@@ -45,6 +45,8 @@ struct bench_layout {
         cordee_dtype type;
         uint64_t count;
     } inputs[MAX_INPUTS];
+    /* Reals are quarters in [-4, 4]. Nine of them sum to the same bf16 in any order. */
+    bool coarse;
 };
 
 /* `in` has one copy of each rank's inputs, and `out` is one copy of this rank's outputs. */

@@ -6,7 +6,7 @@
 #include "api/cli/bench/ops.h"
 #include "api/cli/data.h"
 
-static void generate_element(const struct bench_case *c, const struct bench_input *input,
+static void generate_element(const struct bench_layout *layout, const struct bench_input *input,
                              uint64_t seed, void *array, uint64_t i)
 {
     if (input->fill == FILL_TOP2) {
@@ -14,9 +14,11 @@ static void generate_element(const struct bench_case *c, const struct bench_inpu
 
         ((float *)array)[i] = i % 2 ? fminf(a, b) : fmaxf(a, b);
     } else if (input->fill == FILL_LOCAL_IDS || input->fill == FILL_GLOBAL_IDS) {
-        uint64_t ids = input->fill == FILL_LOCAL_IDS ? c->count : BENCH_VOCAB;
+        uint64_t ids = input->fill == FILL_LOCAL_IDS ? layout->c.count : BENCH_VOCAB;
 
         ((int64_t *)array)[i] = (int64_t)(cli_random(seed, i) % ids);
+    } else if (layout->coarse && cli_is_real(input->type)) {
+        cli_store_real(input->type, array, i, (double)(cli_random(seed, i) % 33) / 4 - 4);
     } else if (cli_is_real(input->type)) {
         cli_store_real(input->type, array, i, cli_random_real(seed, i));
     } else {
@@ -34,7 +36,7 @@ void bench_generate(const struct bench_layout *layout, uint32_t copy, char *in)
         uint64_t seed = cli_random(cli_random(owner, copy), array);
 
         for (uint64_t i = 0; i < input->count; i++)
-            generate_element(c, input, seed, in + c->in.at[array], i);
+            generate_element(layout, input, seed, in + c->in.at[array], i);
     }
 }
 
