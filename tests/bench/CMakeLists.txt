@@ -16,3 +16,4 @@ foreach(variant plain off on)
 endforeach()
 
 cordee_test(soak SOURCES soak.c ../faults/rig/system.c)
+add_subdirectory(peers)

@@ -1,0 +1,249 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+#include "tests/bench/peers/harness.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "api/cli/process.h"
+#include "kernels/rules/command.h"
+#include "shm/clock.h"
+#if HARNESS_GPU
+#include "api/cli/cuda/calls.h"
+#endif
+
+/* What the copies of small operands take, and a unit that every allocator accepts. */
+#define ARENA_SLACK (UINT64_C(8) << 20)
+#define ARENA_ALIGNMENT 4096
+
+static const struct peer_team *the_team;
+static struct bench_board *the_board;
+
+static _Thread_local struct {
+    struct bench_rank rank;
+    struct bench_settings settings;
+    struct bench_op op;
+    bool decoding;
+    void (*call)(const struct peer_call *call);
+    struct peer_setting setting;
+    uint64_t arena_used;
+} my;
+
+int harness_survey(char *text, size_t size)
+{
+    struct cli_placement placement = {.ranks = 1};
+    const struct cli_machine *machine = &placement.machine;
+
+    cli_must(cli_place(&placement));
+    if (machine->gpus && !HARNESS_GPU) {
+        cd_copy_text(text, size, "this build found no cuBLAS");
+        return 0;
+    }
+    cd_copy_text(text, size, machine->gpus ? machine->gpu_name : machine->why_no_gpu);
+    return machine->gpus;
+}
+
+void harness_open(struct peer_team *team, const char *board)
+{
+    team->arena_bytes = 2 * cd_round_up(team->largest, ARENA_SLACK) + ARENA_SLACK;
+
+    /* Only the pages that hold inputs are ever touched. */
+    size_t bytes = sizeof(*the_board) + team->ranks * team->arena_bytes;
+    int fd = open(board, O_RDWR | O_CLOEXEC);
+
+    if (fd < 0 || ftruncate(fd, (off_t)bytes) != 0 ||
+        (the_board = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0)) == MAP_FAILED)
+        cli_must(cd_fail_errno("cannot map %s", board));
+    close(fd);
+    the_team = team;
+}
+
+static void *take_from_arena(size_t bytes)
+{
+    char *memory = the_team->arenas[my.rank.options.rank] + my.arena_used;
+
+    my.arena_used += cd_round_up(bytes, ARENA_ALIGNMENT);
+    if (my.arena_used > the_team->arena_bytes)
+        PEER_FAIL("the operands do not fit in the arena");
+    return memory;
+}
+
+/* A case's operands all go at once. */
+static void empty_arena(void *memory)
+{
+    (void)memory;
+    my.arena_used = 0;
+}
+
+void harness_enter(int rank, void (*call)(const struct peer_call *call))
+{
+    int gpus = the_team->gpus;
+    cordee_backend backend = gpus ? CORDEE_BACKEND_CUDA : CORDEE_BACKEND_HOST;
+
+    my.call = call;
+    my.settings.placement =
+        (struct cli_placement){.backend = backend, .ranks = the_team->ranks, .machine.gpus = gpus};
+    my.rank = (struct bench_rank){
+        .settings = &my.settings,
+        .board = the_board,
+        .options = {.rank = rank,
+                    .world_size = the_team->ranks,
+                    .backend = backend,
+                    .device = gpus ? rank % gpus : 0},
+        .group = harness_group(rank),
+    };
+    my.rank.device = cli_open_device(&my.rank.options);
+    if (the_team->symmetric) {
+        my.rank.device.allocate = take_from_arena;
+        my.rank.device.release = empty_arena;
+    }
+}
+
+static struct peer_call sum_of(const struct bench_case *c, void *in, void *out)
+{
+    return (struct peer_call){.rank = c->rank,
+                              .setting = my.setting,
+                              .count = c->count,
+                              .in = in,
+                              .out = out,
+                              .stream = my.rank.device.stream};
+}
+
+cordee_status harness_sum(cordee_group *group, const struct bench_case *c, void *in, void *out,
+                          const cordee_call *call)
+{
+    if (group)
+        return cordee_allreduce(group, in, out, c->count, c->type, CORDEE_SUM, call);
+
+    struct peer_call sum = sum_of(c, in, out);
+
+    my.call(&sum);
+    return CORDEE_OK;
+}
+
+static cordee_status call_peer(cordee_group *group, const struct bench_case *c,
+                               struct bench_turn turn, const cordee_call *call)
+{
+    struct peer_call sum =
+        sum_of(c, bench_array(&c->in, turn.in, 0), bench_array(&c->out, turn.out, 0));
+
+    (void)group, (void)call;
+    if (my.op.op == CORDEE_OP_ALLREDUCE_NORM) {
+        sum.residual = bench_array(&c->in, turn.in, NORM_RESIDUAL);
+        sum.weight = bench_array(&c->in, turn.in, NORM_WEIGHT);
+        sum.residual_out = bench_array(&c->out, turn.out, NORM_R);
+        sum.out = bench_array(&c->out, turn.out, NORM_Y);
+        sum.width = BENCH_WIDTH;
+        sum.epsilon = BENCH_EPSILON;
+    }
+    my.call(&sum);
+    return CORDEE_OK;
+}
+
+static struct bench_op op_of(cordee_op wanted)
+{
+    const struct bench_op *op = bench_ops;
+
+    while (op->op != wanted)
+        op++;
+    return *op;
+}
+
+void harness_begin(const char *op, uint64_t bytes)
+{
+    struct bench_rank *self = &my.rank;
+    bool norm = !strcmp(op, "norm");
+    struct bench_item item = {.op = &my.op,
+                              .type = the_team->gpus ? CORDEE_BF16 : CORDEE_F32,
+                              .size = norm ? bytes / (BENCH_WIDTH * sizeof(uint16_t)) : bytes};
+
+    my.op = op_of(norm ? CORDEE_OP_ALLREDUCE_NORM : CORDEE_OP_ALLREDUCE);
+    if (my.call)
+        my.op.call = call_peer;
+    self->op = &my.op;
+    self->calls = bench_lay_out(&my.settings.placement, &item, self->options.rank, &self->layout);
+    self->layout.coarse = true;
+    my.decoding = !strcmp(op, "decode");
+#if HARNESS_GPU
+    if (my.decoding)
+        decode_begin(self);
+#endif
+    bench_set_up(self);
+}
+
+#if HARNESS_GPU
+/* What stands in for the resident driver with a library that has none. */
+static size_t launch_batch(struct bench_rank *self, double *us)
+{
+    const struct bench_case *c = &self->layout.c;
+    __typeof__(cuStreamSynchronize) *synchronise = cli_cuda_function("cuStreamSynchronize");
+    const cordee_call call = {
+        .size = sizeof(call), .driver = CORDEE_DRIVER_STREAM, .stream = self->device.stream};
+    struct bench_turn turn = {0};
+
+    for (uint32_t i = 0; i < c->out.copies; i++, turn = bench_next_turn(c, turn)) {
+        uint64_t began = cd_now();
+
+        cli_must(self->op->call(self->group, c, turn, &call));
+        cli_must(cd_cuda_status(synchronise(call.stream), "cuStreamSynchronize"));
+        us[i] = (double)(cd_now() - began) / 1e3;
+    }
+    return c->out.copies;
+}
+#endif
+
+static struct bench_driver driver_named(const char *name)
+{
+    int id;
+
+#if HARNESS_GPU
+    /* Its graph is never launched. Making it loads the kernels while none of them is waiting. */
+    if (!strcmp(name, "launch"))
+        return (struct bench_driver){bench_stream.prepare, launch_batch, bench_stream.finish};
+#endif
+    cli_must(cd_parse_name(&bench_driver_names, "the driver", name, &id));
+    return *bench_drivers[id];
+}
+
+struct bench_figures harness_time(const char *driver, const struct peer_setting *setting,
+                                  uint64_t duration)
+{
+    struct bench_driver chosen = driver_named(driver);
+
+    my.setting = *setting;
+    my.settings.time = duration;
+
+    struct bench_figures figures = bench_time(&my.rank, &chosen);
+
+    if (my.decoding) {
+        figures.median /= DECODE_LAYERS;
+        figures.p99 /= DECODE_LAYERS;
+    }
+    return figures;
+}
+
+int64_t harness_held(void)
+{
+    size_t unused = 0, total = 0, operands = 0;
+
+#if HARNESS_GPU
+    const struct bench_case *c = &my.rank.layout.c;
+
+    if (the_team->gpus) {
+        CLI_CU(cuMemGetInfo, &unused, &total);
+        operands = c->in.bytes * c->in.copies + c->out.bytes * c->out.copies;
+    }
+#endif
+    bench_meet(&my.rank);
+    return (int64_t)(total - unused - the_team->sharers * operands);
+}
+
+void harness_end(void)
+{
+    bench_tear_down(&my.rank);
+#if HARNESS_GPU
+    if (my.decoding)
+        decode_end();
+#endif
+    bench_meet(&my.rank);
+}

@@ -1,0 +1,120 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * The NCCL that $PEER_NCCL names, on ordinary buffers or on a symmetric window. It needs no header:
+ * these few calls and constants are part of NCCL's ABI.
+ */
+#include <cuda_runtime_api.h>
+#include <dlfcn.h>
+#include <stdlib.h>
+
+#include "tests/bench/peers/peer.h"
+
+#define SUM 0
+#define BFLOAT16 9
+#define WINDOW_SYMMETRIC 1
+
+#define NCCL(function, ...) must(((__typeof__(function) *)find(#function))(__VA_ARGS__), #function)
+
+struct unique_id {
+    char bytes[128];
+};
+
+int ncclGetVersion(int *version);
+int ncclGetUniqueId(struct unique_id *id);
+int ncclGroupStart(void);
+int ncclGroupEnd(void);
+int ncclCommInitRank(void **comm, int ranks, struct unique_id id, int rank);
+int ncclMemAlloc(void **memory, size_t bytes);
+int ncclCommWindowRegister(void *comm, void *memory, size_t bytes, void **window, int flags);
+int ncclAllReduce(const void *in, void *out, size_t count, int type, int op, void *comm,
+                  void *stream);
+const char *ncclGetErrorString(int result);
+const char *ncclGetLastError(void *comm);
+
+static void *library;
+static void *comms[PEER_MAX_RANKS];
+static __typeof__(ncclAllReduce) *all_reduce;
+
+static void *find(const char *name)
+{
+    void *function = dlsym(library, name);
+
+    if (!function)
+        PEER_FAIL("this NCCL has no %s", name);
+    return function;
+}
+
+static void must(int result, const char *what)
+{
+    if (result != 0)
+        PEER_FAIL("%s: %s: %s", what,
+                  ((__typeof__(ncclGetErrorString) *)find("ncclGetErrorString"))(result),
+                  ((__typeof__(ncclGetLastError) *)find("ncclGetLastError"))(NULL));
+}
+
+static void use_gpu_of(const struct peer_team *team, int rank)
+{
+    cudaError_t error = cudaSetDevice(rank % team->gpus);
+
+    if (error != cudaSuccess)
+        PEER_FAIL("cudaSetDevice: %s", cudaGetErrorString(error));
+}
+
+static void load(struct peer_team *team)
+{
+    int code;
+
+    if (!(library = dlopen(getenv("PEER_NCCL"), RTLD_NOW)))
+        PEER_FAIL("%s", dlerror());
+    all_reduce = find("ncclAllReduce");
+    NCCL(ncclGetVersion, &code);
+    snprintf(team->version, sizeof(team->version), "%d.%d.%d", code / 10000, code / 100 % 100,
+             code % 100);
+    if (team->sharers > 1 && code < 23003)
+        PEER_FAIL("NCCL %s takes one rank to a GPU; sharing one needs 2.30.3", team->version);
+}
+
+static void register_windows(struct peer_team *team)
+{
+    static void *windows[PEER_MAX_RANKS];
+
+    for (int rank = 0; rank < team->ranks; rank++) {
+        use_gpu_of(team, rank);
+        NCCL(ncclMemAlloc, (void **)&team->arenas[rank], team->arena_bytes);
+    }
+    NCCL(ncclGroupStart);
+    for (int rank = 0; rank < team->ranks; rank++) {
+        use_gpu_of(team, rank);
+        NCCL(ncclCommWindowRegister, comms[rank], team->arenas[rank], team->arena_bytes,
+             &windows[rank], WINDOW_SYMMETRIC);
+    }
+    NCCL(ncclGroupEnd);
+}
+
+void peer_open(struct peer_team *team)
+{
+    struct unique_id id;
+
+    load(team);
+    NCCL(ncclGetUniqueId, &id);
+    NCCL(ncclGroupStart);
+    for (int rank = 0; rank < team->ranks; rank++) {
+        use_gpu_of(team, rank);
+        NCCL(ncclCommInitRank, &comms[rank], team->ranks, id, rank);
+    }
+    NCCL(ncclGroupEnd);
+    if (team->symmetric)
+        register_windows(team);
+}
+
+void peer_call(const struct peer_call *call)
+{
+    must(all_reduce(call->in, call->out, call->count, BFLOAT16, SUM, comms[call->rank],
+                    call->stream),
+         "ncclAllReduce");
+}
+
+/* The process is about to end, which frees everything sooner than ncclCommDestroy() would. */
+void peer_close(void)
+{
+}

@@ -1,0 +1,130 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The rows of the table: what is measured for each, and its target."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+KIB, MIB = 1 << 10, 1 << 20
+ROW = 10 * KIB  # 5120 bf16
+GPU_SIZES = (ROW, 80 * KIB, 640 * KIB, 16 * MIB)
+HOST_SIZES = (20 * KIB, 640 * KIB, 16 * MIB)
+
+GRAPH_TARGETS = {ROW: 1.25, 80 * KIB: 1.1}
+HOST_TARGETS = {20 * KIB: 2.0, 640 * KIB: 1.5, 16 * MIB: 1.5}
+
+GROUPS = (
+    "graph",
+    "symmetric",
+    "tail",
+    "growth",
+    "norm",
+    "queued",
+    "resident",
+    "device",
+    "decode",
+    "host",
+)
+
+
+def size_text(size: int) -> str:
+    return f"{size // MIB} MiB" if size % MIB == 0 else f"{size // KIB} KiB"
+
+
+@dataclass(frozen=True)
+class Case:
+    """One measurement, which is made with each of a library's settings."""
+
+    bytes: int
+    op: str = "allreduce"
+    driver: str = "stream"
+    backend: str = "cuda"
+    stretch: int = 1  # how many times longer than usual it is measured
+
+    def __str__(self) -> str:
+        longer = ", for longer" if self.stretch > 1 else ""
+        return f"{self.op}, {self.driver}, {size_text(self.bytes)}{longer}"
+
+
+@dataclass(frozen=True)
+class Row:
+    """A figure that comes from Cordee's time for `case`. By kind, it is:
+
+    ratio   the fastest peer's time for `other`, over ours; at least `target`
+    tail    our p99 over our median; at most `target`
+    growth  our time over our time for `other`; at most `target`
+    memory  the MiB that we hold beyond what we did for `other`; at most `target`
+    """
+
+    group: str
+    title: str
+    case: Case
+    other: Case
+    target: float | None
+    kind: str = "ratio"
+    ours: str = "cordee"
+    target_ranks: int | None = None  # the only count to which the target applies
+
+
+def _graph_rows(sizes: Sequence[int]) -> Iterator[Row]:
+    for group, ours, buffers, bulk_target in (
+        ("graph", "cordee", "ordinary", 0.7),
+        ("symmetric", "cordee-symmetric", "symmetric", 1.1),
+    ):
+        for size in sizes:
+            target = bulk_target if 640 * KIB <= size <= 16 * MIB else GRAPH_TARGETS.get(size)
+            title = f"graph, {size_text(size)}, {buffers} buffers"
+            yield Row(group, title, Case(size), Case(size), target, ours=ours)
+
+
+def _fixed_rows() -> Iterator[Row]:
+    graph, launch = Case(ROW), Case(ROW, driver="launch")
+    # Before the other drivers and cuBLAS, whose memory would count as growth.
+    long = replace(graph, stretch=10)
+    yield Row("tail", "graph, 10 KiB: p99 over median", long, long, 1.5, "tail")
+    small, large = Case(16 * MIB), Case(160 * MIB)
+    yield Row("growth", "16 to 160 MiB: growth of time", large, small, 11.0, "growth")
+    yield Row("growth", "16 to 160 MiB: MiB of memory added", large, small, 0.0, "memory")
+
+    for count, rows in ((1, "1 row"), (8, "8 rows")):
+        norm = Case(count * ROW, "norm")
+        yield Row("norm", f"graph, with residual and RMSNorm, {rows}", norm, norm, 1.3)
+
+    queued, resident, device = (Case(ROW, driver=name) for name in ("queued", "resident", "device"))
+    yield Row("queued", "resident, queued, 10 KiB", queued, graph, 1.25)
+    title = "resident, submit to completion, 10 KiB"
+    yield Row("resident", title, resident, launch, 4.0, target_ranks=2)
+    yield Row("device", "device driver, 10 KiB", device, graph, 2.5)
+
+    decode = Case(ROW, "decode")
+    yield Row("decode", "decode step, a layer", decode, decode, 1.0)
+
+
+def _host_rows(sizes: Sequence[int]) -> Iterator[Row]:
+    for ours, suffix, targets in (
+        ("cordee", "", HOST_TARGETS),
+        ("cordee-symmetric", ", symmetric buffers", {}),
+    ):
+        for size in sizes:
+            case = Case(size, driver="resident", backend="host")
+            title = f"host, {size_text(size)}{suffix}"
+            yield Row("host", title, case, case, targets.get(size), ours=ours, target_ranks=2)
+
+
+def select_rows(groups: Sequence[str], sizes: Sequence[int] = ()) -> list[Row]:
+    rows = [*_graph_rows(sizes or GPU_SIZES), *_fixed_rows(), *_host_rows(sizes or HOST_SIZES)]
+    return [row for row in rows if row.group in groups]
+
+
+def is_ours(library: str) -> bool:
+    return library.startswith("cordee")
+
+
+def cases_for(library: str, backend: str, rows: Sequence[Row]) -> list[Case]:
+    """What a library must run for these rows, each once and in their order."""
+    cases = []
+    for row in rows:
+        if library == row.ours:
+            cases += [row.case] if row.kind == "ratio" else [row.other, row.case]
+        elif row.kind == "ratio" and not is_ours(library):
+            cases.append(row.other)
+    return [case for case in dict.fromkeys(cases) if case.backend == backend]
