@@ -36,21 +36,6 @@ bool cn_unwrap(ncclComm_t *comm)
     return true;
 }
 
-ncclResult_t cn_comm_check(const char *what, ncclComm_t comm)
-{
-    if (!comm)
-        return cn_invalid("%s: the communicator is NULL", what);
-    switch (cd_acquire(&comm->state)) {
-    case CN_FREE:
-        return cn_invalid("%s: the communicator was destroyed, or could not be made", what);
-    case CN_FORMING:
-        return cn_fail(ncclInvalidUsage,
-                       "%s: the communicator is not made until the last ncclGroupEnd()", what);
-    default:
-        return ncclSuccess;
-    }
-}
-
 bool cn_comm_try_hold(ncclComm_t comm)
 {
     /* Pairs with cn_comm_revoke(): it sees this user, or this user sees its state. */

@@ -8,6 +8,7 @@
 #include "api/nccl/device.h"
 #include "api/nccl/identity.h"
 #include "api/nccl/real.h"
+#include "shm/atomic.h"
 
 enum cn_state {
     CN_FREE,
@@ -54,7 +55,20 @@ bool cn_unwrap(ncclComm_t *comm);
 bool cn_is_ours(ncclComm_t comm);
 
 /* Refuses a handle that is NULL, not yet made, or destroyed. */
-ncclResult_t cn_comm_check(const char *what, ncclComm_t comm);
+static inline ncclResult_t cn_comm_check(const char *what, ncclComm_t comm)
+{
+    if (!comm)
+        return cn_invalid("%s: the communicator is NULL", what);
+    switch (cd_acquire(&comm->state)) {
+    case CN_FREE:
+        return cn_invalid("%s: the communicator was destroyed, or could not be made", what);
+    case CN_FORMING:
+        return cn_fail(ncclInvalidUsage,
+                       "%s: the communicator is not made until the last ncclGroupEnd()", what);
+    default:
+        return ncclSuccess;
+    }
+}
 
 /* Keeps comm->group from closing until it is dropped. The second says why it cannot. */
 bool cn_comm_try_hold(ncclComm_t comm);

@@ -3,7 +3,10 @@
  * Entry points for what only the real NCCL has: made operators, one-sided calls, its device API and
  * its parameters. They work on its communicators, and are refused on Cordee's.
  */
+#include <string.h>
+
 #include "api/nccl/group.h"
+#include "shm/clock.h"
 
 #define REAL_ONLY(name, ...)                                                                       \
     (cn_unwrap(&comm) ? CN_FORWARD(name, __VA_ARGS__) : cn_spoil_group(cn_unsupported()))
@@ -39,9 +42,28 @@ ncclResult_t ncclWaitSignal(int count, ncclWaitSignalDesc_t *signals, ncclComm_t
     return REAL_ONLY(ncclWaitSignal, count, signals, comm, stream);
 }
 
-ncclResult_t ncclCommQueryProperties(ncclComm_t comm, void *properties)
+/* This is how a caller learns that there is no device API, and falls back. */
+ncclResult_t ncclCommQueryProperties(ncclComm_t comm, ncclCommProperties_t *properties)
 {
-    return REAL_ONLY(ncclCommQueryProperties, comm, properties);
+    if (cn_unwrap(&comm))
+        return CN_FORWARD(ncclCommQueryProperties, comm, properties);
+    CN_TRY(cn_comm_check(__func__, comm));
+    if (!properties || properties->magic != CN_CONFIG_MAGIC ||
+        properties->size < offsetof(ncclCommProperties_t, rank))
+        return cn_invalid("%s: the properties must start as NCCL_COMM_PROPERTIES_INITIALIZER",
+                          __func__);
+    const ncclCommProperties_t own = {.size = properties->size,
+                                      .magic = properties->magic,
+                                      .version = properties->version,
+                                      .rank = comm->terms.rank,
+                                      .ranks = comm->terms.ranks,
+                                      .device = comm->device.ordinal,
+                                      .nvml_device = -1,
+                                      .lsa_teams = 1};
+
+    memset(properties, 0, own.size);
+    memcpy(properties, &own, cd_min(own.size, sizeof(own)));
+    return ncclSuccess;
 }
 
 ncclResult_t ncclDevCommCreate(ncclComm_t comm, const void *needs, void *device_comm)

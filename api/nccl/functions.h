@@ -110,6 +110,17 @@ typedef struct {
     int ranks, rank, stride;
 } ncclTeam_t;
 
+/* Only its start, as with ncclConfig_t. The rest says which networks the device API has. */
+typedef struct {
+    size_t size;
+    unsigned magic;
+    unsigned version;
+    int rank, ranks, device, nvml_device;
+    _Bool has_device_api, has_multimem;
+    int gin_type;
+    int lsa_teams;
+} ncclCommProperties_t;
+
 ncclTeam_t ncclTeamWorld(ncclComm_t comm);
 ncclTeam_t ncclTeamLsa(ncclComm_t comm);
 ncclTeam_t ncclTeamRail(ncclComm_t comm);
@@ -120,7 +131,7 @@ ncclResult_t ncclGetLsaDevicePointer(ncclWindow_t window, size_t offset, int pee
 ncclResult_t ncclGetLsaMultimemDevicePointer(ncclWindow_t window, size_t offset, void **pointer);
 ncclResult_t ncclGetMultimemDevicePointer(ncclWindow_t window, size_t offset, void *multimem,
                                           void **pointer);
-ncclResult_t ncclCommQueryProperties(ncclComm_t comm, void *properties);
+ncclResult_t ncclCommQueryProperties(ncclComm_t comm, ncclCommProperties_t *properties);
 ncclResult_t ncclDevCommCreate(ncclComm_t comm, const void *needs, void *device_comm);
 ncclResult_t ncclDevCommDestroy(ncclComm_t comm, const void *device_comm);
 ncclResult_t ncclGinBarrierCreateRequirement(ncclComm_t comm, ncclTeam_t team, int barriers,

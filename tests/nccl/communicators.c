@@ -194,6 +194,29 @@ TEST(a_communicator_shrinks_and_grows)
     check_and_destroy(&world);
 }
 
+TEST(it_has_teams_and_says_that_it_has_no_device_api)
+{
+    struct world world = world_create(mode, 2);
+    ncclComm_t comm = world.comms[1];
+    struct {
+        ncclCommProperties_t known;
+        char later[40];
+    } asked;
+
+    memset(&asked, 1, sizeof(asked));
+    expect_result(ncclCommQueryProperties(comm, &asked.known), ncclInvalidArgument, "INITIALIZER");
+    asked.known.size = sizeof(asked) - 1;
+    asked.known.magic = CN_CONFIG_MAGIC;
+    expect_nccl(ncclCommQueryProperties(comm, &asked.known));
+    ck_assert(asked.known.rank == 1 && asked.known.ranks == 2 && !asked.known.has_device_api);
+    ck_assert(asked.later[38] == 0 && asked.later[39] == 1);
+
+    ck_assert_int_eq(ncclTeamWorld(comm).ranks, 2);
+    ck_assert_int_eq(ncclTeamRankToWorld(comm, ncclTeamLsa(comm), 0), 0);
+    ck_assert_int_eq(ncclTeamRankToLsa(comm, ncclTeamRail(comm), 0), 1);
+    world_destroy(&world);
+}
+
 TEST(a_handle_that_has_ended_is_refused)
 {
     struct world world = world_create(mode, 1);

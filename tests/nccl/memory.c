@@ -14,7 +14,7 @@ static void take_maximum(int rank, ncclComm_t comm, cudaStream_t stream, void *b
 static void register_windows(const struct world *world, void **buffers, ncclWindow_t *windows)
 {
     expect_nccl(ncclGroupStart());
-    for (int r = 0; r < world->size; r++)
+    for (int r = 0; r < 2; r++)
         expect_nccl(ncclCommWindowRegister(world->comms[r], buffers[r], WORDS * 4, &windows[r], 1));
     expect_nccl(ncclGroupEnd());
 }
@@ -22,8 +22,8 @@ static void register_windows(const struct world *world, void **buffers, ncclWind
 TEST_IN(EAGERLY, a_window_on_allocated_memory_is_symmetric)
 {
     struct world world = world_create(mode, 2);
-    ncclWindow_t windows[2], again[2];
-    void *buffers[2], *pointer;
+    ncclWindow_t windows[2] = {0}, again[2] = {0};
+    void *buffers[2] = {0}, *pointer;
 
     for (int r = 0; r < 2; r++) {
         int32_t *words = words_from(mode, r * WORDS, WORDS);
@@ -61,7 +61,7 @@ TEST_IN(EAGERLY, any_memory_can_be_registered)
 {
     struct world world = world_create(mode, 2);
     void *buffers[] = {words_from(mode, 0, WORDS), words_from(mode, 9, WORDS)}, *handle;
-    ncclWindow_t windows[2];
+    ncclWindow_t windows[2] = {0};
 
     register_windows(&world, buffers, windows);
     expect_result(ncclGetPeerDevicePointer(windows[0], 0, 1, &handle), ncclInvalidUsage,

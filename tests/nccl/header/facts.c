@@ -15,9 +15,7 @@ typedef int ncclCommMemStat_t;
 typedef void ncclWaitSignalDesc_t;
 #endif
 
-/* NOLINTBEGIN(readability-*): the point is to declare them again. */
 #include "api/nccl/functions.h"
-/* NOLINTEND(readability-*) */
 
 #define CN_CONFIG_MAGIC ((ncclConfig_t)NCCL_CONFIG_INITIALIZER).magic
 
