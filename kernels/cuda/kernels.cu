@@ -21,7 +21,7 @@ struct Work {
 template <size_t OPERAND_BYTES>
 CD_INLINE void touch(const Work<OPERAND_BYTES> &work)
 {
-    __shared__ uint32_t sink;
+    [[maybe_unused]] __shared__ uint32_t sink;
     uint32_t touched = 0;
 
 #pragma unroll
