@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* cordee chaos: Cordee passes it, and a Cordee with a flaw does not. */
 #include <signal.h>
+#include <stdio.h>
 
 #include "tests/cli/ending.h"
 
@@ -81,11 +82,17 @@ TEST(mistakes_are_refused)
         expect_contains(expect_exit(2, "cordee chaos %s", mistakes[i][0])->err, mistakes[i][1]);
 }
 
-TEST(leaves_nothing_however_it_ends)
+TEST(leaves_nothing_at_its_end_or_after_ctrl_c)
 {
-    const char *const endless = "exec cordee chaos --backend host --seconds 1000";
-
     expect_clean_ending("exec cordee chaos --backend host --seconds 1", "seed", 0, false);
-    expect_clean_ending(endless, "seed", SIGINT, true);
-    expect_clean_ending(endless, "seed", SIGKILL, false);
+    expect_clean_ending("exec cordee chaos --backend host --seconds 1000", "seed", SIGINT, true);
+}
+
+TEST_IN(BOTH_BACKENDS, leaves_no_rank_behind_when_it_is_killed)
+{
+    char command[128];
+
+    snprintf(command, sizeof(command), "exec cordee chaos --backend %s --ranks 2 --seconds 1000",
+             backend_of(mode));
+    expect_clean_ending(command, "seed", SIGKILL, false);
 }

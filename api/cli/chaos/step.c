@@ -20,6 +20,7 @@ enum driver {
 struct play {
     const struct card *card;
     struct bench_case c;
+    bool in_place; /* a failure then zeroes what may not have been sent yet */
     cordee_call call;
     cordee_ticket ticket;
     cordee_status status;
@@ -75,6 +76,7 @@ static void plan(struct step *step, uint32_t number)
         uint64_t tag = cli_random(cli_random(common, 2), (uint64_t)i);
 
         play->card = draw_card(step, tag);
+        play->in_place = cli_random(own, 1 + (uint64_t)i) % 2;
         play->call = (cordee_call){
             .size = sizeof(cordee_call),
             .channel = (uint32_t)(cli_random(common, 3) % CHAOS_CHANNELS),
@@ -94,17 +96,22 @@ static void load(const struct step *step, struct play *play, char *buffer)
     const struct chaos_rank *self = step->self;
     const struct deck *deck = self->order.deck;
     const struct cli_device *device = &self->device;
+    const char *inputs = deck_inputs(deck, play->card, self->options->rank);
     struct bench_case *c = &play->c;
 
     *c = deck_layout(deck, play->card, self->options->rank).c;
     c->in.base = buffer;
     c->out.base = buffer + deck->room;
-    if (c->in.bytes)
-        device->copy(device, c->in.base, deck_inputs(deck, play->card, c->rank), c->in.bytes);
     /* Not fill(): that is a kernel, which would wait for its turn on a shared GPU. */
+    memset(self->mirror, DECK_UNWRITTEN, c->out.bytes);
+    if (play->in_place && play->card->op->op == CORDEE_OP_ALLREDUCE) {
+        memcpy(self->mirror, inputs, c->payload);
+        c->in.base = c->out.base;
+    } else if (c->in.bytes) {
+        device->copy(device, c->in.base, inputs, c->in.bytes);
+    }
     if (c->out.bytes)
-        device->copy(device, c->out.base, memset(self->mirror, DECK_UNWRITTEN, c->out.bytes),
-                     c->out.bytes);
+        device->copy(device, c->out.base, self->mirror, c->out.bytes);
 }
 
 static void refuse_one(const struct step *step)
