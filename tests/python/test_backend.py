@@ -36,6 +36,13 @@ def _usable(device="cpu"):
     same(tensor, torch.full((3,), float(dist.get_world_size())))
 
 
+def _rendezvous(name, rank):
+    """A barrier that no fault can end."""
+    store = dist.group.WORLD.get_group_store()
+    store.set(f"{name}/{rank}", "")
+    store.wait([f"{name}/{each}" for each in range(dist.get_world_size())])
+
+
 def _free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
@@ -145,17 +152,17 @@ def test_without_a_timeout_cordees_default_applies():
 
 def _killed(rank, victim):
     _usable()
+    _rendezvous("ready", rank)
     if rank == victim:
         time.sleep(0.3)
         _die()
     with pytest.raises(cordee.FaultError) as raised:
         dist.barrier()
-        _usable()
-    return raised.value.fault
+    return raised.value.fault, time.monotonic()
 
 
 def test_a_death_raises_on_the_cpu():
-    fault, exited = run_world(_killed, 2, 1, may_exit=True, timeout=600)
+    (fault, _), exited = run_world(_killed, 2, 1, may_exit=True, timeout=600)
     assert exited == Exited(-signal.SIGKILL)
     assert (fault.kind, fault.culprit, fault.remedy) == ("peer-dead", 1, "replace")
 
@@ -178,30 +185,42 @@ def test_a_death_stops_the_process_on_cuda():
 @pytest.mark.parametrize(("victim", "account"), [(3, "[2, 3], local rank 1"), (0, "rank 0, on")])
 def test_a_death_on_one_host_ends_the_wait_on_the_other(victim, account):
     results = run_world(_killed, "aabb", victim, may_exit=True, timeout=600)
-    for rank, fault in enumerate(results):
-        if rank // 2 != victim // 2:
-            assert fault.kind == "aborted"
-            assert account in fault.reason
-        elif rank != victim:
-            assert (fault.kind, fault.culprit) == ("peer-dead", victim % 2)
+    death, _ = results[victim ^ 1]
+    assert (death.kind, death.culprit) == ("peer-dead", victim % 2)
+    for fault, ended in results[2:] if victim < 2 else results[:2]:
+        assert fault.kind == "aborted"
+        assert account in fault.reason
+        assert ended - death.time < 2
 
 
 def _aborted(rank):
     _usable()
-    dist.barrier()
+    _rendezvous("ready", rank)
     if rank == 3:
         time.sleep(0.3)
         cordee.group_of().abort("out of memory")
     with pytest.raises(cordee.FaultError, match="out of memory"):
         dist.recv(torch.ones(1), 3 if rank < 3 else 0)
     # Only the relay can tell the other host, for as long as no connection closes.
-    store = dist.group.WORLD.get_group_store()
-    store.set(f"ended/{rank}", "")
-    store.wait([f"ended/{each}" for each in range(4)])
+    _rendezvous("ended", rank)
 
 
 def test_an_abort_reaches_the_other_host_with_its_reason():
     run_world(_aborted, "aabb", timeout=600)
+
+
+def _absent(rank):
+    _usable()
+    cordee.group_of().set_timeout(600)
+    if rank == 0:
+        with pytest.raises(cordee.FaultError, match=r"the link between hosts failed: .*Timed out"):
+            _usable()
+    while not cordee.group_of().fault:
+        time.sleep(0.01)
+
+
+def test_the_timeout_bounds_a_wait_for_another_host():
+    run_world(_absent, "ab", timeout=3)
 
 
 def _one_host_leaves(rank):

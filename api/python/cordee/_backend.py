@@ -51,8 +51,8 @@ def _run(team: Team, steps: Sequence[_Step]) -> None:
         form(team, *arguments)
 
 
-def _refuse(team: Team, objection: str) -> NoReturn:
-    raise team._refuse(objection, "unsupported")
+def _refuse(team: Team, message: str, status: str) -> NoReturn:
+    raise team._refuse(message, status)
 
 
 class ProcessGroup(dist.ProcessGroup):
@@ -73,7 +73,7 @@ class ProcessGroup(dist.ProcessGroup):
         team = member.team(sample)
         for _, outputs, inputs, _ in steps:
             if objection := _forms.objection(team, [*outputs, *inputs], op):
-                member._perform(sample, _refuse, objection)
+                member._perform(sample, _refuse, objection, "unsupported")
         if not getattr(options, "asyncOp", True):
             member._perform(sample, _run, steps)
             return _FINISHED
@@ -109,7 +109,7 @@ class ProcessGroup(dist.ProcessGroup):
         tensors = _one(lists)
         if len(tensors) != self.size():
             message = f"a list has {len(tensors)} tensors, and the group has {self.size()} ranks"
-            raise self._member.lanes[0].run(self._member.cpu._refuse, message)
+            self._member._perform((tensors or [torch.empty(0)])[0], _refuse, message, "invalid")
         return tensors
 
     def allgather(

@@ -63,6 +63,11 @@ class Info:
     timeout: float
     scratch_bytes: int
     region_bytes: int
+    # The slowest link between GPUs, as set-up measured it; 0 on the host or for one rank.
+    link_latency: float
+    link_gbs: float
+    sm_read_gbs: float
+    sm_write_gbs: float
 
 
 @dataclass(frozen=True)
@@ -131,6 +136,7 @@ class Control:
         channels: int | None = None,
         max_blocks: int | None = None,
         transport: str = "auto",
+        link_gbs: int | None = None,
         policy: str | None = None,
         log: str | None = None,
         timeout: Duration | None = None,
@@ -156,6 +162,7 @@ class Control:
             channels=int32("channels", channels),
             max_blocks=int32("max_blocks", max_blocks),
             transport=number_of("transport", transport, c.TRANSPORTS),
+            link_gbs=int32("link_gbs", link_gbs),
             policy=number_of("policy", policy, c.POLICIES),
             log=number_of("log", log, c.LOGS),
             timeout=nanoseconds("timeout", timeout),
@@ -164,7 +171,8 @@ class Control:
         )
         if on_fault:
             options.on_fault = c.FaultCallback(lambda record, _: on_fault(_fault_of(record[0])))
-        self._handle = _cordee.Handle()
+        # A call that outlasts close() can still cause a callback, which `options` holds.
+        self._handle, self._options = _cordee.Handle(), options
         self._finalizer = weakref.finalize(self, _close, self._handle, options)
         check(self._handle.create(ctypes.addressof(options)))
 
@@ -237,6 +245,10 @@ class Control:
             timeout=info.timeout / 1e9,
             scratch_bytes=info.scratch_bytes,
             region_bytes=info.region_bytes,
+            link_latency=info.link_latency / 1e9,
+            link_gbs=info.link_gbs,
+            sm_read_gbs=info.sm_read_gbs,
+            sm_write_gbs=info.sm_write_gbs,
         )
 
     def check(self) -> None:

@@ -28,7 +28,8 @@ _T = TypeVar("_T")
 # Loading kernels, or a busy interpreter, may take longer than a collective is allowed.
 _LEAST_SETUP = timedelta(seconds=60)
 _LEAST_SILENCE = timedelta(minutes=30)
-_GRACE = 1.0
+_GRACE = 1.0  # for calls in flight to end
+_FAREWELL = 5.0  # for the other hosts to hear that this one leaves
 
 
 class Member:
@@ -92,6 +93,7 @@ class Member:
                 message = "a group's first CUDA call sets it up; make one before capturing a graph"
                 raise Error(message, "state")
             # Set-up cannot tell a rank that is late from one that has died, and a barrier can.
+            _transfers.release()
             self.lanes[0].run(self.cpu.barrier)
             setup = self._timeout and max(self._timeout, _LEAST_SETUP)
             self.cuda = self._join(self._placement.cuda_name, "cuda", setup, index)
@@ -128,7 +130,7 @@ class Member:
         for lane in self.lanes:
             lane.stop(_GRACE)
         if self._relay:
-            self._relay.stop(_GRACE)
+            self._relay.stop(_FAREWELL)
         while self._teams:
             if isinstance(team := self._teams.pop(), Hosts):
                 team.close()

@@ -49,6 +49,8 @@ class Relay:
             note = _note(_FAULTED, own) if own else _note(_LEAVING if leaving else _HEALTHY)
             self._trade(note)
             self.reason = self.reason or own
+        # This closes the connections, so that no leader goes on waiting for a note from here.
+        del self._leaders
 
     def _own_fault(self) -> str | None:
         for group in self._groups:

@@ -51,7 +51,7 @@ class Options(Sized):
         ("flags", c_uint32),
         ("name", c_char_p),
         ("rank world_size backend device channels max_blocks", c_int32),
-        ("transport policy log reserved", c_int32),
+        ("transport policy log link_gbs", c_int32),
         ("timeout setup_timeout", c_uint64),
         ("runtime_dir", c_char_p),
         ("on_fault", FaultCallback),
@@ -66,6 +66,8 @@ class Info(Sized):
         ("timeout scratch_bytes region_bytes", c_uint64),
         ("name", c_char * (MAX_NAME + 1)),
         ("fallback", _Reason),
+        ("link_latency", c_uint64),
+        ("link_gbs sm_read_gbs sm_write_gbs", ctypes.c_double),
     )
 
 

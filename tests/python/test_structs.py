@@ -1,0 +1,50 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The package's copies of the structs and enums, against the header itself."""
+
+import ctypes
+import shutil
+import subprocess
+
+import pytest
+
+from cordee import _structs
+
+STRUCTS = ["Call", "Fault", "Header", "Info", "Norm", "Options", "Partials", "Tokens", "Transfer"]
+PREFIXES = {
+    "BACKENDS": "BACKEND_",
+    "CAUSES": "CAUSE_",
+    "HEALTHS": "HEALTH_",
+    "LOGS": "LOG_",
+    "OPS": "OP_",
+    "POLICIES": "POLICY_",
+    "REDUCTIONS": "",
+    "REMEDIES": "REMEDY_",
+    "TRANSPORTS": "TRANSPORT_",
+}
+NUMBERS = ["MAX_NAME", "MAX_TRANSFERS", "REPLACEMENT", "NOTIFY_SYSTEMD", "DRIVER_STREAM"]
+NUMBERS += ["SEND", "RECEIVE", "RECEIVE_IDLE"]
+
+
+def claims():
+    for name in STRUCTS:
+        struct, theirs = getattr(_structs, name), f"cordee_{name.lower()}"
+        yield f"sizeof({theirs}) == {ctypes.sizeof(struct)}"
+        for field, _ in struct._fields_:
+            member = "in" if field == "source" else field
+            yield f"offsetof({theirs}, {member}) == {getattr(struct, field).offset}"
+    for table, prefix in PREFIXES.items():
+        for value, name in enumerate(getattr(_structs, table)):
+            if name:
+                yield f"CORDEE_{prefix}{name.upper().replace('-', '_')} == {value}"
+    for name in NUMBERS:
+        yield f"CORDEE_{name} == {getattr(_structs, name)}"
+
+
+def test_they_agree_with_the_header(source):
+    if not shutil.which("cc"):
+        pytest.skip("there is no C compiler")
+    program = "#include <cordee.h>\n"
+    program += "".join(f'_Static_assert({claim}, "{claim}");\n' for claim in claims())
+    compiler = ["cc", "-fsyntax-only", f"-I{source}/api/include", "-xc", "-"]
+    ran = subprocess.run(compiler, input=program, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stderr
