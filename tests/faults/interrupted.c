@@ -67,6 +67,19 @@ TEST_IN(ON_HOST | ON_GRAPH, a_resume_that_fails_leaves_the_group_suspended)
     cast_close(cast);
 }
 
+TEST(a_replace_reunites_a_group_that_is_half_suspended)
+{
+    struct cast *cast = cast_open(mode, 2, NULL);
+
+    play(cast, RANK(1), act_fail_at, 1);
+    cue(cast, EVERYONE, act_suspend, 0);
+    hear(cast, RANK(0), CORDEE_OK);
+    hear(cast, RANK(1), CORDEE_ERR_SYSTEM);
+    play(cast, EVERYONE, act_replace, 0);
+    cast_step(cast);
+    cast_close(cast);
+}
+
 TEST(a_self_test_that_runs_out_in_a_resume_blames_no_rank)
 {
     /* The self-test waits a quarter of this for writes that never come. */
