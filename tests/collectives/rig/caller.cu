@@ -33,6 +33,9 @@ extern "C" __global__ void __launch_bounds__(CALLER_THREADS)
     if (script.count == 0)
         return;
     channel.open(script.handle);
+    if (script.lag && blockIdx.x == gridDim.x - 1)
+        for (uint64_t began = cd::now(); cd::now() - began < script.lag;)
+            continue;
     for (int i = 0; i < script.count; i++) {
         bool succeeded = make(channel, script.calls[i], script.tag);
 

@@ -25,6 +25,7 @@ struct caller_script {
     cordee_device_handle handle;
     uint32_t *returns; /* counts the calls that returned false, then true, in each block */
     uint64_t tag;
+    uint64_t lag; /* for how long the last block idles before its first call */
     int count;
     struct caller_call calls[CALLER_CALLS];
 };
