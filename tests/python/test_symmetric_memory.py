@@ -250,14 +250,16 @@ def test_process_groups_their_names_and_subgroups_serve(tmp_path):
     assert run_ranks(_through_torch, 3, tmp_path / "store") == [both, both[:1], both]
 
 
-def _replay_from_the_pool(rank):
+def _replay_from_the_pool(rank, expandable):
+    torch._C._accelerator_setAllocatorSettings(f"expandable_segments:{expandable}")
     with _join("cuda") as group:
         with torch.cuda.use_mem_pool(symm.get_mem_pool("cuda")):
             tensor = torch.zeros(4, device="cuda")
+            symm.rendezvous(symm.empty(4, device="cuda"), group).close()
         handle = symm.rendezvous(tensor, group)
         theirs = handle.get_buffer(1 - rank, (4,), torch.float32)
-        theirs.add_(0)  # loads the kernel
         handle.barrier()
+        theirs.add_(0)  # loads the kernel
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             theirs.add_(rank + 1)
@@ -269,7 +271,6 @@ def _replay_from_the_pool(rank):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("setting", ["", "expandable_segments:True"])
-def test_a_tensor_from_the_pool_works_in_a_graph(monkeypatch, setting):
-    monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", setting)
-    assert run_ranks(_replay_from_the_pool, 2) == [[10] * 4, [5] * 4]
+@pytest.mark.parametrize("expandable", [False, True])
+def test_a_tensor_from_the_pool_works_in_a_graph(expandable):
+    assert run_ranks(_replay_from_the_pool, 2, expandable) == [[10] * 4, [5] * 4]

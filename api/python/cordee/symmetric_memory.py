@@ -14,6 +14,7 @@ import ctypes
 import functools
 import operator
 import os
+import threading
 import weakref
 from collections.abc import Callable, Sequence
 from ctypes import byref, c_int, c_int32, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
@@ -36,6 +37,8 @@ __all__ = ["Handle", "empty", "get_mem_pool", "get_mempool_allocator", "rendezvo
 
 _MAX_DIMS = 8
 _CHECKED = 1
+
+_pool_lock = threading.Lock()
 
 _P = c_void_p
 _alloc = function("mem_alloc", _P, c_size_t, _P)
@@ -100,7 +103,8 @@ def get_mempool_allocator(device: DeviceLike = "cuda") -> Any:
 
 
 @functools.cache
-def _pool(device: torch.device) -> torch.cuda.MemPool:
+def _pool(device: torch.device, user: str) -> torch.cuda.MemPool:
+    """PyTorch refuses to enter a pool that is in use, so empty() has one of its own."""
     allocator = get_mempool_allocator(device)
     with torch.cuda.device(device):
         pool = torch.cuda.MemPool(allocator)
@@ -112,7 +116,7 @@ def _pool(device: torch.device) -> torch.cuda.MemPool:
 def get_mem_pool(device: DeviceLike = "cuda") -> torch.cuda.MemPool:
     """A GPU's pool. What is allocated under torch.cuda.use_mem_pool() of it can rendezvous."""
     check_deterministic_mode()
-    return _pool(find_place(device).device)
+    return _pool(find_place(device).device, "caller")
 
 
 def empty(
@@ -134,7 +138,7 @@ def empty(
     # A pool would hand out a used shadow, or nothing at all for an empty tensor.
     pooled = count and not checked and not os.environ.get("CORDEE_MEM_CHECKED")
     if pooled and place.device.type == "cuda" and torch.cuda.get_allocator_backend() == "native":
-        with torch.cuda.use_mem_pool(_pool(place.device), place.device):
+        with _pool_lock, torch.cuda.use_mem_pool(_pool(place.device, "empty"), place.device):
             return torch.empty(tuple(sizes), dtype=dtype, device=place.device)
 
     options = _Options(flags=checked * _CHECKED, backend=place.backend, device=place.ordinal)
