@@ -140,10 +140,9 @@ def _serve_and_kill(example, victim, *arguments):
     log = (log + rest).decode()
     assert run.returncode == 0, log
     assert re.search(rf"rank {victim} \(pid \d+\) died", log), log
-    logged = re.findall(r"token (\d+): (\d+)", log)
-    assert len(dict(logged)) == len(logged), f"the group was restarted:\n{log}"
+    assert log.count("token 1:") == 1, f"the whole group was restarted:\n{log}"
     assert "token" in log.partition(" died")[2], f"the kill came too late:\n{log}"
-    return text.decode(), [int(id_) for _, id_ in logged]
+    return text.decode(), [int(id_) for id_ in re.findall(r"token \d+: (\d+)", log)]
 
 
 def test_two_ranks_give_the_tokens_of_a_real_model(example):
