@@ -1,0 +1,44 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Idle ranks do not make the machine look as if it waited for a disk. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "service/ticker.h"
+#include "tests/support/team.h"
+
+#define RANKS 32
+
+/* Of the whole machine, so the least of many samples. */
+static uint64_t tasks_in_iowait(void)
+{
+    static const char key[] = "procs_blocked ";
+    uint64_t least = UINT64_MAX;
+    char line[256];
+
+    for (int sample = 0; sample < 50; sample++, cd_sleep(CORDEE_MS(2))) {
+        FILE *stat = fopen("/proc/stat", "re");
+
+        ck_assert_ptr_nonnull(stat);
+        while (fgets(line, sizeof(line), stat))
+            if (strncmp(line, key, strlen(key)) == 0)
+                least = cd_min(least, strtoull(line + strlen(key), NULL, 10));
+        fclose(stat);
+    }
+    return least;
+}
+
+TEST(sleeping_watchdogs_do_not_count_as_waiting_for_io)
+{
+    struct io_uring ring;
+
+    if (io_uring_queue_init(2, &ring, 0) != 0 || !(ring.features & IORING_FEAT_NO_IOWAIT))
+        test_skip("it needs io_uring from Linux 6.15");
+    io_uring_queue_exit(&ring);
+
+    uint64_t before = tasks_in_iowait();
+    struct team *team = team_create(mode, RANKS, NULL);
+
+    ck_assert_uint_lt(tasks_in_iowait(), before + RANKS / 2);
+    team_destroy(team);
+}
