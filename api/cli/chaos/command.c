@@ -12,6 +12,9 @@
 
 #define DEFAULT_DURATION CORDEE_SECONDS(30)
 
+/* Past every limit that the ranks set, so that a slow machine is not taken for a hang. */
+#define DEFAULT_HANG_AFTER CORDEE_SECONDS(90)
+
 enum {
     SECONDS = CLI_PLACEMENT_END,
     FAULTS,
@@ -24,10 +27,10 @@ static const struct cli_option options[] = {
     {"seconds", "S", "how long to run; 30, or no limit with --faults", 0},
     {"faults", "N", "end after this many faults", 0},
     {"seed", "K", "chooses the calls and the faults; by default a random one", 0},
-    {"hang-after", "TIME", "a rank that has not returned by then hangs; 30s", 0},
+    {"hang-after", "TIME", "a rank that has not returned by then hangs; 90s", 0},
 };
 
-static struct chaos_settings settings = {.hang_after = CORDEE_SECONDS(30)};
+static struct chaos_settings settings = {.hang_after = DEFAULT_HANG_AFTER};
 static bool seeded;
 
 static void print_json(const struct chaos_score *score, double seconds)
