@@ -33,6 +33,7 @@ _sendrecv = function("sendrecv", _P, _P, c_int, _P)
 
 _REDUCTIONS = {name: number for number, name in enumerate(c.REDUCTIONS) if name}
 _BYTE = c.DTYPES.index("uint8")
+_CASTS = [(c.DTYPES.index("float32"), c.DTYPES.index(name)) for name in ("float16", "bfloat16")]
 
 _T = TypeVar("_T")
 
@@ -151,26 +152,23 @@ class Group(Control):
 
         `op` is "sum", "avg", "min", "max" or "product". For float32, `out` may be 16 bits wide.
         """
-        source, count = self._address("tensor", tensor), tensor.numel()
-        dtype, reduction = self._type(tensor), self._reduction(op)
+        source, count, dtype = self._address("tensor", tensor), tensor.numel(), self._type(tensor)
         if out is None:
-            out, target = tensor, source
-        elif out.dtype != tensor.dtype and c.DTYPES[dtype] == "float32":
+            self._all_reduce(source, source, count, dtype, op)
+            return tensor
+        if (dtype, dtype_number(out.dtype)) in _CASTS:
             target = self._match("out", out, out.dtype, count)
-            if c.DTYPES[dtype_number(out.dtype)] not in ("float16", "bfloat16"):
-                raise self._refuse(f"cannot reduce {tensor.dtype} into {out.dtype}", "unsupported")
-            narrow = self._type(out)
-            self._operate(_allreduce_cast, source, target, count, narrow, reduction, self._how())
-            return out
+            arithmetic = self._type(out), self._reduction(op)
+            self._operate(_allreduce_cast, source, target, count, *arithmetic, self._how())
         else:
-            target = self._match("out", out, tensor.dtype, count)
-        order = self._order
-        status = self._handle.allreduce(
-            source, target, count, dtype, reduction, order.current() if order else None
-        )
+            self._all_reduce(source, self._match("out", out, tensor.dtype, count), count, dtype, op)
+        return out
+
+    def _all_reduce(self, source: int, target: int, count: int, dtype: int, op: str) -> None:
+        stream = self._order.current() if self._order else None
+        status = self._handle.allreduce(source, target, count, dtype, self._reduction(op), stream)
         if status:
             raise self._failure(status)
-        return out
 
     def reduce(self, tensor: Tensor, root: int, op: str = "sum") -> None:
         """An all-reduce in place, whose result only `root` gets."""

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from . import _forms, _fused
 from ._errors import Error
-from ._group import Group, Performer, by_key
+from ._group import Group, Performer, by_key, dtype_number
 
 if TYPE_CHECKING:
     from ._forms import Team
@@ -33,40 +33,32 @@ def _performer(key: str) -> Performer:
         raise Error(f"the group {key!r} {message}") from None
 
 
-def _is_direct(team: Team, tensor: Tensor) -> bool:
-    """Whether the Group's own checks are enough, which is the case that must be quick."""
-    return (
+def _reduce(team: Team, tensor: Tensor, op: str, in_place: bool) -> Tensor:
+    # An eager server makes this call twice a layer, so the common case asks the tensor little.
+    if (
         type(team) is Group
+        and (dtype := dtype_number(tensor.dtype))
         and tensor.layout is torch.strided
-        and tensor.dtype is not torch.bool
         and tensor.is_contiguous()
-    )
-
-
-def _reduce_in_place(team: Team, tensor: Tensor, op: str) -> None:
-    if _is_direct(team, tensor):
-        team.all_reduce(tensor, op)
-    elif objection := _forms.objection(team, [tensor], op):
+        and (tensor.is_cuda or tensor.is_cpu)
+        and tensor.get_device() == team._ordinal
+    ):
+        out = tensor if in_place else torch.empty_like(tensor)
+        team._all_reduce(tensor.data_ptr(), out.data_ptr(), tensor.numel(), dtype, op)
+        return out
+    if objection := _forms.objection(team, [tensor], op):
         raise team._refuse(objection, "unsupported")
-    else:
-        _forms.all_reduce(team, tensor, op)
-
-
-def _reduce(team: Team, tensor: Tensor, op: str) -> Tensor:
-    if _is_direct(team, tensor):
-        return team.all_reduce(tensor, op, torch.empty_like(tensor))
-    if tensor.layout is torch.strided:
-        tensor = tensor.clone(memory_format=torch.contiguous_format)
-    _reduce_in_place(team, tensor, op)
-    return tensor
+    out = tensor if in_place else tensor.clone(memory_format=torch.contiguous_format)
+    _forms.all_reduce(team, out, op)
+    return out
 
 
 def _all_reduce_(tensor: Tensor, group: str, op: str = "sum") -> None:
-    _performer(group)._perform(tensor, _reduce_in_place, tensor, op)
+    _performer(group)._perform(tensor, _reduce, tensor, op, True)
 
 
 def _all_reduce(tensor: Tensor, group: str, op: str = "sum") -> Tensor:
-    return _performer(group)._perform(tensor, _reduce, tensor, op)
+    return _performer(group)._perform(tensor, _reduce, tensor, op, False)
 
 
 def _all_reduce_norm(
