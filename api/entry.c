@@ -76,35 +76,51 @@ enum start {
     START_CALLED_OFF
 };
 
-struct runner {
-    struct cd_thread thread;
+struct batch {
     cordee_status (*job)(void *context, int index);
     void *context;
-    int index;
-    uint32_t *start;
-    cordee_status status;
+    uint32_t start;
+    cordee_status status; /* of the job that failed first */
     char error[CD_ERROR_SIZE];
 };
+
+struct runner {
+    struct cd_thread thread;
+    struct batch *batch;
+    int index;
+};
+
+/* A job that failed before it met the others would leave them waiting until their deadline. */
+static int has_failed(void *context)
+{
+    struct batch *batch = context;
+
+    return cd_load(&batch->status) != CORDEE_OK;
+}
 
 static void *run(void *argument)
 {
     struct runner *runner = argument;
+    struct batch *batch = runner->batch;
+    cordee_status unset = CORDEE_OK;
 
-    /* A job that began alone would wait for the others until its deadline. */
-    for (struct cd_pace pace = {0}; cd_acquire(runner->start) == START_WAIT;)
+    /* So would a job that began alone. */
+    for (struct cd_pace pace = {0}; cd_acquire(&batch->start) == START_WAIT;)
         cd_doze(&pace);
-    if (cd_load(runner->start) == START_GO) {
-        runner->status = runner->job(runner->context, runner->index);
-        cd_copy_text(runner->error, sizeof(runner->error), cd_error());
-    }
+    if (cd_load(&batch->start) != START_GO)
+        return NULL;
+    cd_set_interrupt(has_failed, batch);
+    cordee_status status = batch->job(batch->context, runner->index);
+    if (status != CORDEE_OK && cd_cas(&batch->status, &unset, status))
+        cd_copy_text(batch->error, sizeof(batch->error), cd_error());
     return NULL;
 }
 
 cordee_status cd_run_together(int count, cordee_status (*job)(void *context, int index),
                               void *context)
 {
+    struct batch batch = {.job = job, .context = context, .start = START_WAIT};
     cordee_status status = CORDEE_OK;
-    uint32_t start = START_WAIT;
 
     if (count == 1)
         return job(context, 0);
@@ -112,15 +128,12 @@ cordee_status cd_run_together(int count, cordee_status (*job)(void *context, int
     if (!runners)
         return cd_fail(CORDEE_ERR_MEMORY, "out of memory for %d ranks", count);
     for (int i = 0; i < count && status == CORDEE_OK; i++) {
-        runners[i] = (struct runner){.job = job, .context = context, .index = i, .start = &start};
+        runners[i] = (struct runner){.batch = &batch, .index = i};
         status = cd_thread_start(&runners[i].thread, "cordee-rank", run, &runners[i]);
     }
-    cd_release(&start, status == CORDEE_OK ? START_GO : START_CALLED_OFF);
-    for (int i = 0; i < count; i++) {
+    cd_release(&batch.start, status == CORDEE_OK ? START_GO : START_CALLED_OFF);
+    for (int i = 0; i < count; i++)
         cd_thread_join(&runners[i].thread);
-        if (status == CORDEE_OK && runners[i].status != CORDEE_OK)
-            status = cd_fail(runners[i].status, "%s", runners[i].error);
-    }
     free(runners);
-    return status;
+    return batch.status == CORDEE_OK ? status : cd_fail(batch.status, "%s", batch.error);
 }

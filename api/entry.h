@@ -32,8 +32,8 @@ cordee_status cd_struct_out(const char *what, void *theirs, const void *ours, si
 cordee_status cd_resolve_options(const cordee_options *given, struct cd_config *config);
 
 /*
- * Runs job(context, 0 .. count - 1) side by side, since each may wait for the others. Gives the
- * first failure, with its message.
+ * Runs job(context, 0 .. count - 1) side by side, since each may wait for the others. The first
+ * to fail interrupts the rest, and its status and message are the result.
  */
 cordee_status cd_run_together(int count, cordee_status (*job)(void *context, int index),
                               void *context);

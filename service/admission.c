@@ -54,12 +54,16 @@ static void find_address(struct lobby *lobby)
         *path = '\0';
 }
 
-static bool is_own_user(int socket)
+static cordee_status check_user(const struct lobby *lobby, int socket)
 {
     struct ucred peer;
     socklen_t size = sizeof(peer);
 
-    return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid();
+    if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0)
+        return cd_fail_errno("cannot tell who listens on %s", lobby->address.sun_path);
+    if (peer.uid != geteuid())
+        return cd_fail(CORDEE_ERR_REFUSED, "another user listens on %s", lobby->address.sun_path);
+    return CORDEE_OK;
 }
 
 /* Under the directory's lock, so that two ranks cannot both find the socket stale. */
@@ -69,17 +73,17 @@ static cordee_status connect_or_listen(struct lobby *lobby, int socket, bool *hu
 
     *hub = connect(socket, address, sizeof(lobby->address)) < 0;
     if (!*hub)
-        return is_own_user(socket) ? CORDEE_OK
-                                   : cd_fail(CORDEE_ERR_REFUSED, "another user listens on %s",
-                                             lobby->address.sun_path);
+        return check_user(lobby, socket);
     if (errno == EAGAIN || errno == EINTR)
         return CORDEE_AGAIN;
     if (errno != ENOENT && errno != ECONNREFUSED)
         return cd_fail_errno("cannot connect to %s", lobby->address.sun_path);
     unlinkat(lobby->directory, lobby->file, 0);
-    if (bind(socket, address, sizeof(lobby->address)) < 0 || listen(socket, SEATS) < 0)
-        return cd_fail_errno("cannot listen on %s", lobby->address.sun_path);
-    return CORDEE_OK;
+    if (bind(socket, address, sizeof(lobby->address)) == 0 && listen(socket, SEATS) == 0)
+        return CORDEE_OK;
+    cordee_status status = cd_fail_errno("cannot listen on %s", lobby->address.sun_path);
+    unlinkat(lobby->directory, lobby->file, 0);
+    return status;
 }
 
 static cordee_status knock(struct lobby *lobby, int *result, bool *hub)
@@ -111,6 +115,8 @@ static cordee_status visit(struct cd_meeting *meeting)
     cd_note_send(meeting, meeting->hub, CD_NOTE_HELLO, CORDEE_OK, 0, -1);
     cordee_status status = cd_meeting_hear_hub(meeting, &fd, &hub_left);
     cd_close(&fd);
+    if (status == CORDEE_OK && meeting->in.kind != CD_NOTE_VERDICT)
+        return cd_out_of_step(meeting->in.rank);
     if (hub_left)
         cd_close(&meeting->hub);
     return hub_left ? CORDEE_AGAIN : status;
@@ -193,7 +199,7 @@ static cordee_status open_door(struct lobby *lobby)
     for (int seat = 1; seat <= SEATS && !(chosen && lobby->polls[chosen].fd < 0); seat++)
         if (lobby->polls[seat].fd < 0 || lobby->ranks[seat] < 0)
             chosen = seat;
-    if (!chosen || !is_own_user(fd)) {
+    if (!chosen || check_user(lobby, fd) != CORDEE_OK) {
         close(fd);
         return CORDEE_OK;
     }

@@ -56,7 +56,7 @@ static cordee_status hear_guest(struct cd_meeting *meeting, int rank, size_t byt
     CD_TRY(cd_note_status(meeting));
     if (meeting->in.kind != CD_NOTE_STEP || meeting->in_bytes != bytes ||
         !(*missing & cd_bit(rank)))
-        return cd_fail(CORDEE_ERR_REFUSED, "rank %d is out of step with the others", rank);
+        return cd_out_of_step((uint32_t)rank);
     memcpy(meeting->out.body + (size_t)rank * bytes, meeting->in.body, bytes);
     *missing &= ~cd_bit(rank);
     return CORDEE_OK;
@@ -72,13 +72,15 @@ static cordee_status hear_guests(struct cd_meeting *meeting, size_t bytes)
     for (int rank = 0; rank < meeting->agenda.world_size; rank++)
         polls[rank] = (struct pollfd){.fd = meeting->guests[rank], .events = POLLIN};
     while (missing && status == CORDEE_OK) {
-        if (poll(polls, (nfds_t)meeting->agenda.world_size, 1) <= 0) {
-            status = cd_meeting_patience(meeting);
-            continue;
-        }
-        CD_EACH_RANK(rank, guests_of(meeting))
+        bool ready = poll(polls, (nfds_t)meeting->agenda.world_size, 1) > 0;
+        uint64_t before = missing;
+
+        CD_EACH_RANK(rank, ready ? guests_of(meeting) : 0)
             if (polls[rank].revents && status == CORDEE_OK)
                 status = hear_guest(meeting, rank, bytes, &missing);
+        /* A note that cannot be read keeps its socket ready. */
+        if (status == CORDEE_OK && missing == before)
+            status = cd_meeting_patience(meeting);
     }
     if (status == CORDEE_ERR_DEADLINE && missing)
         cd_set_error("%s did not finish the %s of group %s in time", cd_ranks(missing).text,
@@ -117,7 +119,7 @@ static cordee_status expect(struct cd_meeting *meeting, enum cd_note_kind kind, 
     if (hub_left)
         status = departure(meeting, cd_bit((int)hub));
     else if (status == CORDEE_OK && (meeting->in.kind != kind || meeting->in_bytes != bytes))
-        status = cd_fail(CORDEE_ERR_REFUSED, "rank %u is out of step with the others", hub);
+        status = cd_out_of_step(hub);
     if (status != CORDEE_OK) {
         cd_close(fd);
         cd_note_send_failure(meeting, meeting->hub, CD_NOTE_QUIT, status);

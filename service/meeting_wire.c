@@ -12,6 +12,12 @@
 #include "shm/share.h"
 #include "shm/wait.h"
 
+/* A lost note would leave the ranks with different verdicts, or waiting until their deadline. */
+static bool may_pass(int error)
+{
+    return error == EAGAIN || error == EINTR || error == ENOMEM || error == ENOBUFS;
+}
+
 bool cd_note_send(struct cd_meeting *meeting, int socket, enum cd_note_kind kind,
                   cordee_status status, size_t bytes, int fd)
 {
@@ -27,7 +33,7 @@ bool cd_note_send(struct cd_meeting *meeting, int socket, enum cd_note_kind kind
     note->world_size = (uint32_t)agenda->world_size;
     while (cd_send(socket, note, CD_NOTE_HEADER + bytes, fd) < 0) {
         /* ETOOMANYREFS: the descriptors in flight are over the limit until some are received. */
-        if ((errno != EAGAIN && errno != EINTR && errno != ETOOMANYREFS) ||
+        if ((!may_pass(errno) && errno != ETOOMANYREFS) ||
             cd_now() > agenda->deadline + CD_MEETING_GRACE)
             return false;
         cd_sleep(CD_US(200));
@@ -47,7 +53,7 @@ cordee_status cd_note_receive(struct cd_meeting *meeting, int socket, int *fd)
     ssize_t got = cd_receive(socket, &meeting->in, sizeof(meeting->in), fd);
 
     /* ECONNRESET comes once, ahead of whatever the other end sent before it closed. */
-    if (got < 0 && (errno == EAGAIN || errno == EINTR || errno == ECONNRESET))
+    if (got < 0 && (may_pass(errno) || errno == ECONNRESET))
         return CORDEE_AGAIN;
     if (got < 0 && errno == EMFILE)
         return cd_fail_errno("rank %d cannot receive a descriptor", meeting->agenda.rank);
@@ -65,9 +71,11 @@ cordee_status cd_note_status(struct cd_meeting *meeting)
 
     if (status == CORDEE_OK)
         return CORDEE_OK;
-    return cd_fail(status > CORDEE_AGAIN && cd_is_named(&cd_statuses, status) ? status
-                                                                              : CORDEE_ERR_REFUSED,
-                   "%.*s", (int)cd_min(meeting->in_bytes, CD_ERROR_SIZE), meeting->in.body);
+    if (status == CORDEE_AGAIN || !cd_is_named(&cd_statuses, status))
+        status = CORDEE_ERR_REFUSED;
+    if (!meeting->in_bytes || !*meeting->in.body)
+        return cd_fail(status, "rank %u failed and gave no reason", meeting->in.rank);
+    return cd_fail(status, "%.*s", (int)cd_min(meeting->in_bytes, CD_ERROR_SIZE), meeting->in.body);
 }
 
 cordee_status cd_meeting_patience(const struct cd_meeting *meeting)

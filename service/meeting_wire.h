@@ -60,6 +60,9 @@ cordee_status cd_note_receive(struct cd_meeting *meeting, int socket, int *fd);
 /* The status in meeting->in, with its message as this thread's error. */
 cordee_status cd_note_status(struct cd_meeting *meeting);
 
+#define cd_out_of_step(rank)                                                                       \
+    cd_fail(CORDEE_ERR_REFUSED, "rank %u is out of step with the others", rank)
+
 /* CORDEE_OK while this rank is willing to wait. CORDEE_ERR_DEADLINE leaves the message to be set.
  */
 cordee_status cd_meeting_patience(const struct cd_meeting *meeting);

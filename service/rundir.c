@@ -36,23 +36,31 @@ cordee_status cd_rundir_path(const char *given, char path[PATH_MAX])
     return CORDEE_OK;
 }
 
-cordee_status cd_rundir_open(const char *path, int *fd)
+static cordee_status check_private(const char *path, int fd)
 {
     struct stat link, directory;
 
+    if (lstat(path, &link) < 0 || fstat(fd, &directory) < 0)
+        return cd_fail_errno("cannot examine the runtime directory %s", path);
+    if ((link.st_uid != geteuid() && link.st_uid != 0) || directory.st_uid != geteuid() ||
+        directory.st_mode & (S_IWGRP | S_IWOTH))
+        return cd_invalid("the runtime directory %s must belong to user %u and be writable by "
+                          "nobody else; fix it, or set CORDEE_RUNTIME_DIR",
+                          path, (unsigned)geteuid());
+    return CORDEE_OK;
+}
+
+cordee_status cd_rundir_open(const char *path, int *fd)
+{
     if (mkdir(path, 0700) < 0 && errno != EEXIST)
         return cd_fail_errno("cannot make the runtime directory %s", path);
     int opened = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (opened < 0)
         return cd_fail_errno("cannot open the runtime directory %s", path);
-    if (lstat(path, &link) < 0 || fstat(opened, &directory) < 0 ||
-        (link.st_uid != geteuid() && link.st_uid != 0) || directory.st_uid != geteuid() ||
-        directory.st_mode & (S_IWGRP | S_IWOTH)) {
+    cordee_status status = check_private(path, opened);
+    if (status == CORDEE_OK)
+        *fd = opened;
+    else
         close(opened);
-        return cd_invalid("the runtime directory %s must belong to user %u and be writable by "
-                          "nobody else; fix it, or set CORDEE_RUNTIME_DIR",
-                          path, (unsigned)geteuid());
-    }
-    *fd = opened;
-    return CORDEE_OK;
+    return status;
 }

@@ -15,6 +15,7 @@
 #include "shm/error.h"
 #include "shm/life.h"
 #include "shm/names.h"
+#include "shm/share.h"
 
 #define PREFIX "cordee."
 
@@ -80,18 +81,22 @@ void cd_directory_list(void (*visit)(const struct cd_entry *entry, void *context
 cordee_status cd_directory_open_file(const struct cd_entry *entry, bool writable, int *fd)
 {
     int opened = open_object(entry, writable ? O_RDWR : O_RDONLY);
+    cordee_status status = CORDEE_OK;
     struct stat file;
 
     if (opened < 0 && errno == ENOENT)
         return cd_fail(CORDEE_AGAIN, "there is no group named %s", entry->name);
     if (opened < 0)
         return cd_fail_errno("cannot open %s", path_of(entry).text);
-    if (fstat(opened, &file) < 0 || file.st_uid != entry->uid) {
+    if (fstat(opened, &file) < 0)
+        status = cd_fail_errno("cannot examine %s", path_of(entry).text);
+    else if (file.st_uid != entry->uid)
+        status = cd_invalid("%s belongs to another user", path_of(entry).text);
+    if (status == CORDEE_OK)
+        *fd = opened;
+    else
         close(opened);
-        return cd_invalid("%s belongs to another user", path_of(entry).text);
-    }
-    *fd = opened;
-    return CORDEE_OK;
+    return status;
 }
 
 cordee_status cd_directory_open(const struct cd_entry *entry, bool writable,
@@ -106,7 +111,7 @@ cordee_status cd_directory_open(const struct cd_entry *entry, bool writable,
 }
 
 /* A region that cannot be read may be a newer release's, so only its locks can tell. */
-static bool in_use(const struct cd_entry *entry)
+static cordee_status check_unused(const struct cd_entry *entry)
 {
     struct flock any = {.l_type = F_WRLCK};
     struct cd_region region = {0};
@@ -115,19 +120,24 @@ static bool in_use(const struct cd_entry *entry)
     if (cd_directory_open(entry, false, &region) == CORDEE_OK) {
         used = cd_region_lives(&region);
         cd_region_unmap(&region);
-        return used;
+    } else {
+        int fd = open_object(entry, O_RDONLY);
+
+        if (fd < 0 && (errno == EMFILE || errno == ENFILE || errno == ENOMEM))
+            return cd_fail_errno("cannot tell whether %s is in use", path_of(entry).text);
+        used = fd >= 0 && fcntl(fd, F_OFD_GETLK, &any) == 0 && any.l_type != F_UNLCK;
+        cd_close(&fd);
     }
-    int fd = open_object(entry, O_RDONLY);
-    if (fd < 0)
-        return errno == EMFILE || errno == ENFILE || errno == ENOMEM;
-    used = fcntl(fd, F_OFD_GETLK, &any) == 0 && any.l_type != F_UNLCK;
-    close(fd);
-    return used;
+    if (used)
+        return cd_fail(CORDEE_ERR_REFUSED,
+                       "a group named %s is already running; stop it or choose another name",
+                       entry->name);
+    return CORDEE_OK;
 }
 
 bool cd_directory_reclaim(const struct cd_entry *entry)
 {
-    return !in_use(entry) && unlink(path_of(entry).text) == 0;
+    return check_unused(entry) == CORDEE_OK && unlink(path_of(entry).text) == 0;
 }
 
 /* The newest dead regions met so far, newest first, with room for one that falls out. */
@@ -144,7 +154,8 @@ static void sweep_entry(const struct cd_entry *entry, void *context)
     struct sweep *sweep = context;
     struct stat file;
 
-    if (entry->uid != geteuid() || lstat(path_of(entry).text, &file) < 0 || in_use(entry))
+    if (entry->uid != geteuid() || lstat(path_of(entry).text, &file) < 0 ||
+        check_unused(entry) != CORDEE_OK)
         return;
     uint64_t time = CORDEE_SECONDS((uint64_t)file.st_mtim.tv_sec) + (uint64_t)file.st_mtim.tv_nsec;
     int at = sweep->count++;
@@ -164,10 +175,7 @@ cordee_status cd_directory_create(const struct cd_header *terms, struct cd_regio
     struct cd_entry entry = cd_entry_of(terms->name), previous = entry;
     struct sweep sweep = {0};
 
-    if (in_use(&entry))
-        return cd_fail(CORDEE_ERR_REFUSED,
-                       "a group named %s is already running; stop it or choose another name",
-                       entry.name);
+    CD_TRY(check_unused(&entry));
     previous.previous = true;
     rename(path_of(&entry).text, path_of(&previous).text);
     cd_directory_list(sweep_entry, &sweep);

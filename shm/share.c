@@ -30,7 +30,9 @@ cordee_status cd_memfd_map(int fd, size_t bytes, void **memory)
 {
     struct stat file;
 
-    if (fstat(fd, &file) < 0 || (size_t)file.st_size < bytes)
+    if (fstat(fd, &file) < 0)
+        return cd_fail_errno("cannot examine the shared memory");
+    if ((size_t)file.st_size < bytes)
         return cd_invalid("the shared memory has fewer than the %zu bytes needed", bytes);
     void *mapped = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (mapped == MAP_FAILED)
