@@ -38,9 +38,9 @@ void cd_sleep(uint64_t duration)
 }
 
 /* strtod() would follow the caller's locale, and take "inf" and hexadecimal. */
-static const char *parse_decimal(const char *text, double *value)
+static const char *parse_decimal(const char *text, long double *value)
 {
-    double scale = 1;
+    long double scale = 1;
     bool point = false;
     int digits = 0;
 
@@ -65,7 +65,7 @@ bool cd_parse_duration(const char *text, uint64_t *duration)
         double ns;
     } units[] = {{"us", 1e3}, {"ms", 1e6},   {"s", 1e9},   {"sec", 1e9},
                  {"m", 6e10}, {"min", 6e10}, {"h", 3.6e12}};
-    double value;
+    long double value; /* a year has more nanoseconds than a double can count */
     const char *unit = parse_decimal(text, &value);
 
     if (!unit)
@@ -76,9 +76,10 @@ bool cd_parse_duration(const char *text, uint64_t *duration)
         return true;
     }
     for (size_t i = 0; i < sizeof(units) / sizeof(*units); i++) {
-        double ns = value * units[i].ns + 0.5;
+        long double ns = value * units[i].ns + 0.5;
+        bool vanishes = value > 0 && ns < 1; /* and 0 stands for a default */
 
-        if (!strcasecmp(unit, units[i].name) && ns <= (double)CORDEE_MAX_DURATION) {
+        if (!strcasecmp(unit, units[i].name) && !vanishes && ns < CORDEE_MAX_DURATION + 1) {
             *duration = (uint64_t)ns;
             return true;
         }

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "api/cli/operate/settings.h"
 
+#include <inttypes.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -100,6 +101,23 @@ static cordee_status add_variable(struct cli_words *list, const char *what, cons
     return cli_add_word(list, text);
 }
 
+struct decimal {
+    char text[32];
+};
+
+/* With every digit and no exponent, so that it reads back the same. `unit` is at most 1e9. */
+static struct decimal decimal(uint64_t value, uint64_t unit)
+{
+    struct decimal out;
+    char *end = out.text + snprintf(out.text, sizeof(out.text), "%" PRIu64 ".%09" PRIu64,
+                                    value / unit, value % unit * (CORDEE_SECONDS(1) / unit));
+
+    while (end[-1] == '0')
+        end--;
+    end[end[-1] == '.' ? -1 : 0] = '\0';
+    return out;
+}
+
 /* The library reads these two from the environment. They are checked here to fail early. */
 static cordee_status pass_on(struct cli_words *list, int option, const char *what, const char *text)
 {
@@ -112,7 +130,8 @@ static cordee_status pass_on(struct cli_words *list, int option, const char *wha
         snprintf(variable, sizeof(variable), "CORDEE_BACKEND=%s", cd_name(&cd_backends, backend));
     } else {
         CD_TRY(cli_parse_duration(what, text, &timeout));
-        snprintf(variable, sizeof(variable), "CORDEE_TIMEOUT=%.15gms", (double)timeout / 1e6);
+        snprintf(variable, sizeof(variable), "CORDEE_TIMEOUT=%sms",
+                 decimal(timeout, CORDEE_MS(1)).text);
     }
     return cli_add_word(list, variable);
 }
@@ -227,7 +246,8 @@ cordee_status cli_settle_plan(char **command, struct cd_plan *plan)
 
 static void show_word(const char *word)
 {
-    if (*word && !strpbrk(word, " \t\"'\\#;")) {
+    /* The last two begin the no-break space and the curly quotes. */
+    if (*word && !strpbrk(word, " \t\v\f\"'\\#;\xc2\xe2")) {
         printf(" %s", word);
         return;
     }
@@ -265,14 +285,21 @@ static void show_text(struct json *json, int option, const char *text)
         show_words(json, cli_run_options[option].name, (char *const[]){(char *)text, NULL}, true);
 }
 
-static void show_number(struct json *json, int option, double number, const char *unit)
+static void show_number(struct json *json, int option, int number)
 {
-    if (cli_json && *unit)
-        json_real(json, cli_run_options[option].name, number);
-    else if (cli_json)
-        json_int(json, cli_run_options[option].name, (int64_t)number);
+    if (cli_json)
+        json_int(json, cli_run_options[option].name, number);
     else
-        printf("%s = %.15g%s\n", cli_run_options[option].name, number, unit);
+        printf("%s = %d\n", cli_run_options[option].name, number);
+}
+
+static void show_duration(struct json *json, int option, uint64_t duration)
+{
+    if (cli_json)
+        json_real(json, cli_run_options[option].name, (double)duration / 1e9);
+    else
+        printf("%s = %ss\n", cli_run_options[option].name,
+               decimal(duration, CORDEE_SECONDS(1)).text);
 }
 
 bool cli_check_plan(const struct cd_plan *plan)
@@ -284,12 +311,12 @@ bool cli_check_plan(const struct cd_plan *plan)
         return false;
     if (cli_json)
         json_object(&json, NULL);
-    show_number(&json, RANKS, rules.ranks, "");
+    show_number(&json, RANKS, rules.ranks);
     show_text(&json, NAME, plan->name);
     show_text(&json, ON_FAULT, cd_name(&goals, rules.on_fault));
-    show_number(&json, MAX_RESTARTS, rules.max_restarts, "");
+    show_number(&json, MAX_RESTARTS, rules.max_restarts);
     for (int option = GRACE; option <= STABLE_AFTER; option++)
-        show_number(&json, option, (double)*duration_of(&rules, option) / 1e9, "s");
+        show_duration(&json, option, *duration_of(&rules, option));
     show_text(&json, READY_WHEN, cd_name(&readiness, plan->ready_when_joined));
     show_text(&json, REPORT_DIR, plan->report_dir ? plan->report_dir : "");
     show_words(&json, "env", plan->environment, true);
