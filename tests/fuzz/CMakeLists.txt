@@ -1,0 +1,79 @@
+# SPDX-License-Identifier: Apache-2.0
+# The fuzzers bring their own compiler and sanitizers, so a sanitized build leaves them out.
+if(CORDEE_SANITIZE)
+  return()
+endif()
+
+set(suite ${CMAKE_CURRENT_SOURCE_DIR}/suite)
+file(GENERATE OUTPUT ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/test-fuzz
+     CONTENT "#!/bin/sh\nexec '${suite}' '${PROJECT_BINARY_DIR}' \"$@\"\n"
+     FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE)
+add_test(NAME fuzz COMMAND ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/test-fuzz)
+
+find_program(CLANG clang)
+pkg_check_modules(YAJL QUIET yajl)
+set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+execute_process(COMMAND ${CLANG} ${sanitizers} -fsanitize=fuzzer -xc /dev/null -o /dev/null
+                        -Wl,--unresolved-symbols=ignore-all
+                RESULT_VARIABLE unusable OUTPUT_QUIET ERROR_QUIET)
+if(unusable OR NOT YAJL_FOUND)
+  return()
+endif()
+
+# Never built: it puts these files in compile_commands.json, for clang-tidy.
+file(GLOB sources CONFIGURE_DEPENDS *.c rig/*.c)
+add_library(fuzz_sources OBJECT EXCLUDE_FROM_ALL ${sources})
+target_link_libraries(fuzz_sources PRIVATE cordee_objects)
+
+# Sets `result` to the objects of these sources, which are named from the root and without ".c".
+function(fuzz_objects result)
+  foreach(source IN LISTS ARGN)
+    string(MAKE_C_IDENTIFIER ${source} name)
+    add_custom_command(
+      OUTPUT ${name}.o
+      COMMAND ${CLANG} -std=gnu17 -O1 -gline-tables-only -w ${sanitizers} -fsanitize=fuzzer-no-link
+              -D_GNU_SOURCE -DCD_HAVE_CUDA=0 -I${PROJECT_SOURCE_DIR}
+              -I${PROJECT_SOURCE_DIR}/api/include -I${CORDEE_STAGED_INCLUDE} -MD -MF ${name}.d
+              -c ${PROJECT_SOURCE_DIR}/${source}.c -o ${name}.o
+      DEPENDS ${PROJECT_SOURCE_DIR}/${source}.c
+      DEPFILE ${name}.d
+      COMMENT "Compiling ${source}.c for the fuzzers"
+      VERBATIM)
+    list(APPEND objects ${name}.o)
+  endforeach()
+  set(${result} ${objects} PARENT_SCOPE)
+endfunction()
+
+# fuzzer(NAME object...) builds bin/fuzz-NAME from NAME.c.
+function(fuzzer name)
+  fuzz_objects(own tests/fuzz/${name})
+  set(program ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/fuzz-${name})
+  add_custom_command(
+    OUTPUT ${program}
+    COMMAND ${CLANG} ${sanitizers} -fsanitize=fuzzer ${own} ${common} ${ARGN} ${YAJL_LINK_LIBRARIES}
+            -Wl,--wrap=cd_now,--wrap=cd_sleep -o ${program}
+    DEPENDS ${own} ${common} ${ARGN}
+    COMMENT "Linking fuzz-${name}"
+    VERBATIM)
+  set(programs ${programs} ${program} PARENT_SCOPE)
+endfunction()
+
+set(operate api/cli/operate)
+set(supervisor service/supervisor)
+fuzz_objects(common tests/fuzz/rig/rig shm/clock shm/error shm/names shm/share api/cli/json)
+fuzz_objects(faults shm/latch shm/wait service/sentence)
+fuzz_objects(wire service/meeting_wire)
+fuzz_objects(readers tests/fuzz/rig/readers shm/directory shm/life shm/region service/verdict
+             ${supervisor}/diagnosis ${supervisor}/history ${supervisor}/report
+             ${supervisor}/snapshot ${operate}/exposition ${operate}/groups ${operate}/text
+             ${operate}/trace ${operate}/view ${operate}/view_json ${operate}/view_text)
+fuzz_objects(meetings service/admission service/meeting service/rundir)
+fuzz_objects(settings ${operate}/config api/cli/options)
+fuzz_objects(sysfs service/topology/sysfs_text)
+
+fuzzer(region ${readers} ${faults} ${wire})
+fuzzer(report ${readers} ${faults} ${wire})
+fuzzer(meeting ${meetings} ${faults} ${wire})
+fuzzer(config ${settings})
+fuzzer(sysfs ${sysfs})
+add_custom_target(fuzzers ALL DEPENDS ${programs})

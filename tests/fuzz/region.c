@@ -1,0 +1,85 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * Control regions. Most of one is rings that no reader looks at, so an input is not the file: it is
+ * the size of a healthy group, and then the damage that is done to it.
+ */
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "service/supervisor/snapshot.h"
+#include "shm/clock.h"
+#include "tests/fuzz/rig/readers.h"
+#include "tests/fuzz/rig/rig.h"
+
+/* Enough for a second table of ranks in the status. More only slow the fuzzer down. */
+#define MOST_RANKS 9
+#define MOST_CHANNELS 2
+
+static void format(struct input *input, struct cd_region *region)
+{
+    struct cd_header terms = {.name = "group", .transport = CORDEE_TRANSPORT_DIRECT};
+
+    terms.world_size = 1 + take_below(input, MOST_RANKS);
+    terms.channels = 1 + take_below(input, MOST_CHANNELS);
+    require(cd_region_format(fcntl(fuzz_file(), F_DUPFD_CLOEXEC, 0), &terms, region) == CORDEE_OK,
+            "%s", cd_error());
+    for (int rank = 0; rank < region->world_size; rank++) {
+        struct cd_log *log = &cd_port(region, rank, 0)->log;
+
+        *cd_slot(region, rank) = (struct cd_slot){
+            .state = CD_RANK_ACTIVE, .life = 1, .ready = 1, .pulse.heartbeat = cd_now()};
+        log->sequence = log->begun = 1;
+        log->records[1] = (struct cd_record){1, 1, 2, 0, {.op = CORDEE_OP_ALLREDUCE}};
+    }
+}
+
+static void damage(struct input *input, const struct cd_region *region)
+{
+    int rank = (int)take_below(input, (unsigned)region->world_size);
+    struct cd_port *port = cd_port(region, rank, (int)take_below(input, region->channels));
+    const struct {
+        void *start;
+        unsigned bytes;
+    } parts[] = {
+        {region->header, sizeof(struct cd_header)},
+        {&region->header->alarm, sizeof(struct cd_alarm)},
+        {cd_slot(region, rank), offsetof(struct cd_slot, pulse) + sizeof(struct cd_pulse)},
+        {&cd_slot(region, rank)->lease_end, 64},
+        {&cd_slot(region, rank)->latch, 128},
+        {cd_slot(region, rank), sizeof(struct cd_slot)},
+        {&port->log, offsetof(struct cd_log, records[3])},
+        {port, CD_PORT_KEPT},
+    };
+    unsigned part = take_below(input, sizeof(parts) / sizeof(*parts));
+    unsigned offset = take_below(input, parts[part].bytes);
+
+    /* What runs over the end of a part lands in the next, or in a ring. */
+    take_bytes(input, (char *)parts[part].start + offset, 1 + take_below(input, 16));
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct input input = {data, size};
+    const char *path = fill_file("", 0);
+    struct cd_region region;
+
+    format(&input, &region);
+    off_t length = (off_t)region.bytes;
+    if (take_below(&input, 16) == 1)
+        length = take_below(&input, 65536);
+    while (input.size)
+        damage(&input, &region);
+    cd_region_unmap(&region);
+    require(!ftruncate(fuzz_file(), length), "%m");
+    require_readable_or_refused(path);
+
+    /* A replacement and `cordee abort` map it, and then trust its sizes. */
+    if (cd_region_map(fcntl(fuzz_file(), F_DUPFD_CLOEXEC, 0), false, &region) == CORDEE_OK) {
+        const struct cd_port *last = cd_port(&region, region.world_size - 1, region.channels - 1);
+
+        require((const char *)(last + 1) - (const char *)region.header <= length,
+                "%d ranks of %d channels", region.world_size, region.channels);
+        cd_region_unmap(&region);
+    }
+    return 0;
+}
