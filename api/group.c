@@ -67,7 +67,6 @@ static cordee_status create_one(void *context, int index)
 
 cordee_status cordee_create_all(const cordee_options *options, int count, cordee_group **groups)
 {
-    char failure[CD_ERROR_SIZE];
     cordee_status status = CORDEE_OK;
 
     CD_TRY(check_count(count, groups));
@@ -84,7 +83,7 @@ cordee_status cordee_create_all(const cordee_options *options, int count, cordee
     if (status == CORDEE_OK)
         status = cd_run_together(count, create_one, creations);
 
-    cd_copy_text(failure, sizeof(failure), cd_error());
+    struct cd_kept_error failure = cd_keep_error();
     for (int i = 0; i < count; i++) {
         if (status == CORDEE_OK)
             groups[i] = creations[i].group;
@@ -92,7 +91,7 @@ cordee_status cordee_create_all(const cordee_options *options, int count, cordee
             cordee_destroy(creations[i].group);
     }
     free(creations);
-    return status == CORDEE_OK ? CORDEE_OK : cd_fail(status, "%s", failure);
+    return status == CORDEE_OK ? CORDEE_OK : cd_fail(status, "%s", failure.text);
 }
 
 cordee_status cordee_create(const cordee_options *options, cordee_group **group)

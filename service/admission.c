@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "service/rundir.h"
+#include "service/sentence.h"
 #include "shm/atomic.h"
 #include "shm/clock.h"
 #include "shm/share.h"

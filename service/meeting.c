@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "service/sentence.h"
 #include "shm/atomic.h"
 #include "shm/share.h"
 

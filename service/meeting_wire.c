@@ -3,7 +3,6 @@
 
 #include <errno.h>
 #include <poll.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "shm/atomic.h"
@@ -110,20 +109,6 @@ cordee_status cd_meeting_hear_hub(struct cd_meeting *meeting, int *fd, bool *hub
         return quit;
     *hub_left = status == CORDEE_ERR_REFUSED;
     return status == CORDEE_OK ? cd_note_status(meeting) : status;
-}
-
-struct cd_ranks_text cd_ranks(uint64_t ranks)
-{
-    struct cd_ranks_text out;
-    int left = __builtin_popcountll(ranks);
-    size_t used = (size_t)snprintf(out.text, sizeof(out.text), left == 1 ? "rank " : "ranks ");
-
-    CD_EACH_RANK(rank, ranks) {
-        left--;
-        used += (size_t)snprintf(out.text + used, sizeof(out.text) - used, "%d%s", rank,
-                                 left > 1 ? ", " : (left ? " and " : ""));
-    }
-    return out;
 }
 
 const char *cd_purpose_name(uint32_t purpose)

@@ -70,12 +70,6 @@ cordee_status cd_meeting_patience(const struct cd_meeting *meeting);
 /* A guest's wait for the hub's next note. *hub_left says if that is why it failed. */
 cordee_status cd_meeting_hear_hub(struct cd_meeting *meeting, int *fd, bool *hub_left);
 
-/* "rank 3", or "ranks 1, 3 and 4". */
-struct cd_ranks_text {
-    char text[CORDEE_MAX_RANKS * 4 + 16];
-};
-struct cd_ranks_text cd_ranks(uint64_t ranks);
-
 const char *cd_purpose_name(uint32_t purpose);
 
 #endif

@@ -130,14 +130,13 @@ static void strand(struct regroup *regroup)
     enum cd_mode mode = regroup->state == CD_RANK_MUTED       ? CD_MODE_MUTED
                         : regroup->state == CD_RANK_SUSPENDED ? CD_MODE_SUSPENDED
                                                               : CD_MODE_FAILED;
-    char failure[CD_ERROR_SIZE];
 
-    cd_copy_text(failure, sizeof(failure), cd_error());
+    struct cd_kept_error failure = cd_keep_error();
     backend->ops->disarm(backend, mode);
     /* What a failed self-test has latched is no fault of the group's. */
     cd_store(&cd_port(backend->region, backend->rank, 0)->latch.kind, 0);
     cd_store(&regroup->group->stranded, 1);
-    cd_set_error("%s", failure);
+    cd_set_error("%s", failure.text);
 }
 
 static cordee_status renew(struct regroup *regroup, struct cd_meeting *meeting,

@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "kernels/rules/command.h"
+#include "shm/atomic.h"
 #include "shm/error.h"
 #include "shm/names.h"
 
@@ -55,6 +56,20 @@ static CD_PRINTF(2, 3) void say(struct writer *writer, const char *format, ...)
     writer->length += (size_t)vsnprintf(room ? writer->text + writer->length : NULL,
                                         room ? writer->size - writer->length : 0, format, args);
     va_end(args);
+}
+
+struct cd_ranks_text cd_ranks(uint64_t ranks)
+{
+    struct cd_ranks_text out;
+    struct writer writer = {out.text, sizeof(out.text), 0};
+    int left = __builtin_popcountll(ranks);
+
+    say(&writer, left == 1 ? "rank " : "ranks ");
+    CD_EACH_RANK(rank, ranks) {
+        left--;
+        say(&writer, "%d%s", rank, left > 1 ? ", " : (left ? " and " : ""));
+    }
+    return out;
 }
 
 static void say_fault(struct writer *writer, const cordee_fault *fault)

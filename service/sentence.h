@@ -11,6 +11,12 @@ int cd_format_fault(const cordee_fault *fault, char *text, size_t size);
 /* Leaves that as this thread's error, and gives the fault's kind. */
 cordee_status cd_fail_fault(const cordee_fault *fault);
 
+/* "rank 3", or "ranks 1, 3 and 4". */
+struct cd_ranks_text {
+    char text[CORDEE_MAX_RANKS * 4 + 16];
+};
+struct cd_ranks_text cd_ranks(uint64_t ranks);
+
 /* "all-reduce of 5120 bf16 (sum), tag 7". */
 void cd_format_signature(const struct cd_signature *signature, char *text, size_t size);
 

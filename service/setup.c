@@ -198,14 +198,13 @@ static cordee_status meet_and_found(struct cordee_group *group, uint64_t deadlin
                                .world_size = config->world_size,
                                .deadline = deadline};
     struct cd_meeting *meeting = NULL;
-    char failure[CD_ERROR_SIZE];
 
     /* A rank whose backend failed still comes, so that its peers hear why. */
     cordee_status opened = open_backend(group);
-    cd_copy_text(failure, sizeof(failure), cd_error());
+    struct cd_kept_error failure = cd_keep_error();
     cordee_status status = cd_meeting_open(&agenda, &meeting);
     if (opened != CORDEE_OK)
-        cd_set_error("%s", failure);
+        cd_set_error("%s", failure.text);
     if (status != CORDEE_OK)
         return opened != CORDEE_OK ? opened : status;
 
@@ -288,7 +287,6 @@ cordee_status cd_group_create(const struct cd_config *config, struct cordee_grou
 {
     struct cordee_group *group = aligned_alloc(_Alignof(struct cordee_group), sizeof(*group));
     uint64_t deadline = cd_now() + config->setup_timeout;
-    char failure[CD_ERROR_SIZE];
 
     if (!group)
         return cd_fail(CORDEE_ERR_MEMORY, "out of memory for a group");
@@ -299,7 +297,7 @@ cordee_status cd_group_create(const struct cd_config *config, struct cordee_grou
         *result = group;
         return CORDEE_OK;
     }
-    cd_copy_text(failure, sizeof(failure), cd_error());
+    struct cd_kept_error failure = cd_keep_error();
     cd_group_free(group);
-    return cd_fail(status, "%s", failure);
+    return cd_fail(status, "%s", failure.text);
 }

@@ -37,6 +37,14 @@ const char *cd_error(void)
     return message;
 }
 
+struct cd_kept_error cd_keep_error(void)
+{
+    struct cd_kept_error kept;
+
+    memcpy(kept.text, message, strlen(message) + 1);
+    return kept;
+}
+
 void cd_copy_text(char *to, size_t size, const char *from)
 {
     if (!from) {

@@ -13,6 +13,12 @@
 void cd_set_error(const char *format, ...) CD_PRINTF(1, 2) __attribute__((cold));
 const char *cd_error(void);
 
+/* The message as it is now, to set again after a clean-up that may change it. */
+struct cd_kept_error {
+    char text[CD_ERROR_SIZE];
+};
+struct cd_kept_error cd_keep_error(void);
+
 #define cd_fail(status, ...) (cd_set_error(__VA_ARGS__), (status))
 #define cd_invalid(...) cd_fail(CORDEE_ERR_INVALID, __VA_ARGS__)
 

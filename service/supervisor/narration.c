@@ -7,7 +7,6 @@
 #include <string.h>
 #include <syslog.h>
 
-#include "service/meeting_wire.h"
 #include "service/sentence.h"
 #include "service/supervisor/report.h"
 #include "shm/atomic.h"

@@ -233,7 +233,6 @@ static cordee_status meet(struct rendezvous *self)
 {
     struct cordee_group *group = self->group;
     const struct cd_region *region = &group->region;
-    char own_error[CD_ERROR_SIZE];
     const struct cd_agenda agenda = {
         .directory = group->config.runtime_dir,
         .name = group->config.name,
@@ -247,14 +246,14 @@ static cordee_status meet(struct rendezvous *self)
         .give_up = give_up,
         .context = self};
 
-    cd_copy_text(own_error, sizeof(own_error), cd_error());
+    struct cd_kept_error own_error = cd_keep_error();
     cordee_status status = cd_meeting_open(&agenda, &self->meeting);
     if (status == CORDEE_OK) {
-        cd_set_error("%s", own_error);
+        cd_set_error("%s", own_error.text);
         status = confer(self);
         cd_meeting_close(self->meeting);
     } else if (status == CORDEE_ERR_DEADLINE && self->status != CORDEE_OK) {
-        status = cd_fail(self->status, "%s", own_error);
+        status = cd_fail(self->status, "%s", own_error.text);
     }
     if (status == CORDEE_FAULT_PEER_CLOSED && self->closed >= 0) {
         cordee_fault fault =

@@ -192,11 +192,10 @@ cordee_status cd_segment_export(const struct cd_segment *segment, size_t offset,
 void cd_segment_release(struct cd_segment *segment)
 {
     struct cd_segment **link = &cd_segments;
-    char error[CD_ERROR_SIZE];
 
     if (!segment || --segment->users)
         return;
-    cd_copy_text(error, sizeof(error), cd_error());
+    struct cd_kept_error error = cd_keep_error();
     if (segment->checker)
         cd_checker_remove_range(segment);
     segment->mapping.place.space->destroy(&segment->mapping);
@@ -204,5 +203,5 @@ void cd_segment_release(struct cd_segment *segment)
         link = &(*link)->next;
     *link = segment->next;
     free(segment);
-    cd_set_error("%s", error);
+    cd_set_error("%s", error.text);
 }

@@ -62,18 +62,17 @@ set(operate api/cli/operate)
 set(supervisor service/supervisor)
 fuzz_objects(common tests/fuzz/rig/rig shm/clock shm/error shm/names shm/share api/cli/json)
 fuzz_objects(faults shm/latch shm/wait service/sentence)
-fuzz_objects(wire service/meeting_wire)
 fuzz_objects(readers tests/fuzz/rig/readers shm/directory shm/life shm/region service/verdict
              ${supervisor}/diagnosis ${supervisor}/history ${supervisor}/report
              ${supervisor}/snapshot ${operate}/exposition ${operate}/groups ${operate}/text
              ${operate}/trace ${operate}/view ${operate}/view_json ${operate}/view_text)
-fuzz_objects(meetings service/admission service/meeting service/rundir)
+fuzz_objects(meetings service/admission service/meeting service/meeting_wire service/rundir)
 fuzz_objects(settings ${operate}/config api/cli/options)
 fuzz_objects(sysfs service/topology/sysfs_text)
 
-fuzzer(region ${readers} ${faults} ${wire})
-fuzzer(report ${readers} ${faults} ${wire})
-fuzzer(meeting ${meetings} ${faults} ${wire})
+fuzzer(region ${readers} ${faults})
+fuzzer(report ${readers} ${faults})
+fuzzer(meeting ${meetings} ${faults})
 fuzzer(config ${settings})
 fuzzer(sysfs ${sysfs})
 add_custom_target(fuzzers ALL DEPENDS ${programs})

@@ -7,7 +7,7 @@
 #include <sys/wait.h>
 
 #include "api/cli/process.h"
-#include "service/meeting_wire.h"
+#include "service/sentence.h"
 #include "shm/atomic.h"
 #include "shm/clock.h"
 

@@ -8,7 +8,6 @@
 
 #include "api/cli/operate/text.h"
 #include "kernels/rules/command.h"
-#include "service/meeting_wire.h"
 #include "service/sentence.h"
 #include "service/verdict.h"
 #include "shm/atomic.h"
