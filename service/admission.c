@@ -2,7 +2,9 @@
 /* How a meeting begins: finding or becoming the hub, and admitting every rank once. */
 #include "service/meeting_wire.h"
 
+#include <dirent.h>
 #include <errno.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <poll.h>
 #include <stdio.h>
@@ -39,20 +41,53 @@ struct lobby {
     uint64_t linger_end;
 };
 
+static struct sockaddr_un address_of(const struct lobby *lobby, const char *file)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    char *path = address.sun_path;
+    int room = sizeof(address.sun_path);
+
+    if (snprintf(path, (size_t)room, "%s/%s", lobby->meeting->agenda.directory, file) >= room &&
+        snprintf(path, (size_t)room, "/proc/self/fd/%d/%s", lobby->directory, file) >= room)
+        *path = '\0';
+    return address;
+}
+
 static void find_address(struct lobby *lobby)
 {
     const struct cd_agenda *agenda = &lobby->meeting->agenda;
-    char *path = lobby->address.sun_path;
-    int room = sizeof(lobby->address.sun_path);
 
     if (agenda->id)
         snprintf(lobby->file, sizeof(lobby->file), "@%016" PRIx64 ".sock", agenda->id);
     else
         snprintf(lobby->file, sizeof(lobby->file), "%s.sock", agenda->name);
-    lobby->address.sun_family = AF_UNIX;
-    if (snprintf(path, (size_t)room, "%s/%s", agenda->directory, lobby->file) >= room &&
-        snprintf(path, (size_t)room, "/proc/self/fd/%d/%s", lobby->directory, lobby->file) >= room)
-        *path = '\0';
+    lobby->address = address_of(lobby, lobby->file);
+}
+
+static int new_socket(void)
+{
+    return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+}
+
+/* A killed hub leaves its socket, and if its group ends too, no meeting has that id again. */
+static void remove_dead_sockets(const struct lobby *lobby)
+{
+    DIR *listing = opendir(lobby->meeting->agenda.directory);
+
+    if (!listing)
+        return;
+    for (const struct dirent *file; (file = readdir(listing));) {
+        if (fnmatch("@????????????????.sock", file->d_name, 0) != 0)
+            continue;
+        struct sockaddr_un address = address_of(lobby, file->d_name);
+        int fd = new_socket();
+
+        if (fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0 &&
+            errno == ECONNREFUSED)
+            unlinkat(lobby->directory, file->d_name, 0);
+        cd_close(&fd);
+    }
+    closedir(listing);
 }
 
 static cordee_status check_user(const struct lobby *lobby, int socket)
@@ -80,6 +115,8 @@ static cordee_status connect_or_listen(struct lobby *lobby, int socket, bool *hu
     if (errno != ENOENT && errno != ECONNREFUSED)
         return cd_fail_errno("cannot connect to %s", lobby->address.sun_path);
     unlinkat(lobby->directory, lobby->file, 0);
+    if (lobby->meeting->agenda.purpose == CD_MEET_CREATE)
+        remove_dead_sockets(lobby);
     if (bind(socket, address, sizeof(lobby->address)) == 0 && listen(socket, SEATS) == 0)
         return CORDEE_OK;
     cordee_status status = cd_fail_errno("cannot listen on %s", lobby->address.sun_path);
@@ -89,7 +126,7 @@ static cordee_status connect_or_listen(struct lobby *lobby, int socket, bool *hu
 
 static cordee_status knock(struct lobby *lobby, int *result, bool *hub)
 {
-    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    int fd = new_socket();
     cordee_status status;
 
     if (fd < 0)

@@ -234,3 +234,22 @@ TEST_WITHIN(300, ON_HOST, two_hundred_killed_lives_inherit_and_pile_up_nothing)
     expect_usage(neighbour->crew.pids[0], usage);
     cast_close(neighbour);
 }
+
+TEST(a_set_up_removes_the_socket_of_a_dead_hub_and_not_of_a_living_one)
+{
+    struct cast *dead = cast_open(mode, 2, NULL), *living = cast_open(mode, 2, NULL);
+
+    cue(dead, RANK(0), act_reset, 0);
+    cue(living, RANK(0), act_reset, 0);
+    eventually(count_files(test_directory()) == 2);
+    cast_abandon(dead);
+    struct cast *next = cast_open(mode, 2, NULL);
+
+    ck_assert_int_eq(count_files(test_directory()), 1);
+    play(living, RANK(1), act_reset, 0);
+    hear(living, RANK(0), CORDEE_OK);
+    cast_step(living);
+    ck_assert_int_eq(count_files(test_directory()), 0);
+    cast_close(next);
+    cast_close(living);
+}
