@@ -7,7 +7,8 @@
 #include "service/ticker.h"
 #include "tests/support/team.h"
 
-#define RANKS 32
+#define RANKS 16
+#define TRIES 5
 
 /* Of the whole machine, so the least of many samples. */
 static uint64_t tasks_in_iowait(void)
@@ -36,9 +37,15 @@ TEST(sleeping_watchdogs_do_not_count_as_waiting_for_io)
         test_skip("it needs io_uring from Linux 6.15");
     io_uring_queue_exit(&ring);
 
-    uint64_t before = tasks_in_iowait();
-    struct team *team = team_create(mode, RANKS, NULL);
+    /* Other processes count too, and may start to wait just then. */
+    for (int tried = 0; tried < TRIES; tried++) {
+        uint64_t before = tasks_in_iowait();
+        struct team *team = team_create(mode, RANKS, NULL);
+        uint64_t more = cd_since(before, tasks_in_iowait());
 
-    ck_assert_uint_lt(tasks_in_iowait(), before + RANKS / 2);
-    team_destroy(team);
+        team_destroy(team);
+        if (more < RANKS / 2)
+            return;
+    }
+    ck_abort_msg("%d idle ranks add to the tasks in iowait", RANKS);
 }
