@@ -3,8 +3,10 @@
 
 import os
 import re
+import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -61,11 +63,30 @@ def test_the_command_runs_ranks_that_need_no_pytorch(installed):
 def test_it_needs_no_library_but_glibc(installed):
     (package,) = installed.glob("lib/*/site-packages/cordee")
     binaries = [*package.glob("lib/*"), package / "bin/cordee", package.parent / "_cordee.abi3.so"]
-    assert len(binaries) == 4
+    assert len(binaries) == 5
     for binary in binaries:
         for name, path in re.findall(r"(\S+) => (\S+)", run("ldd", binary)):
             assert GLIBC.match(name) or path.startswith(str(installed)), f"{binary} needs {name}"
     assert (package / "py.typed").exists()
+
+
+def test_the_command_serves_metrics_with_its_own_library(installed):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = probe.getsockname()
+    command = [installed / "bin/cordee", "metrics", "--listen", "{}:{}".format(*address)]
+    with subprocess.Popen(command) as server:
+        try:
+            while server.poll() is None and not _answers(address):
+                time.sleep(0.05)
+            maps = Path(f"/proc/{server.pid}/maps").read_text()
+        finally:
+            server.terminate()
+    assert re.search(rf"{re.escape(str(installed))}.*/libmicrohttpd", maps)
+
+
+def _answers(address):
+    with socket.socket() as client:
+        return client.connect_ex(address) == 0
 
 
 def test_pytorch_finds_the_backend_by_its_entry_point(installed):

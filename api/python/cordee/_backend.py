@@ -181,12 +181,6 @@ class ProcessGroup(dist.ProcessGroup):
     reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
     alltoall_base = all_to_all_single
 
-    def _on_host(self, action: Callable[[], None], opts: Any) -> Work:
-        if getattr(opts, "asyncOp", True):
-            return self._member.lanes[0].submit(action, [])
-        self._member.lanes[0].run(action)
-        return _FINISHED
-
     def barrier(self, opts: Any = None) -> Work:
         _transfers.release()
         # As with NCCL, a barrier comes after the work on the current stream.
@@ -195,12 +189,11 @@ class ProcessGroup(dist.ProcessGroup):
             cuda.check()
         timeout = getattr(opts, "timeout", None)
         timeout = timeout if timeout and timeout > timedelta() else None
-        return self._on_host(functools.partial(self._member.cpu.barrier, timeout), opts)
-
-    def monitored_barrier(self, timeout: timedelta, wait_all_ranks: bool = False) -> None:
-        options = dist.BarrierOptions()
-        options.timeout = timeout
-        self.barrier(options).wait()
+        action, lane = functools.partial(self._member.cpu.barrier, timeout), self._member.lanes[0]
+        if getattr(opts, "asyncOp", True):
+            return lane.submit(action, [])
+        lane.run(action)
+        return _FINISHED
 
     def _start_coalescing(self, device: torch.device) -> None:
         """Each call of the block runs as it would outside one."""
@@ -274,10 +267,6 @@ class ProcessGroup(dist.ProcessGroup):
 
     def _get_backend(self, device: torch.device) -> Any:
         return self
-
-    @property
-    def _device_types(self) -> list[torch.device]:
-        return [torch.device(kind) for kind in ("cpu", "cuda")[: 1 + torch.cuda.is_available()]]
 
 
 def register() -> None:
