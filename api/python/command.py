@@ -13,4 +13,8 @@ if not package or not package.origin:
 # Python ignores these, and a program would inherit that.
 for number in signal.SIGPIPE, signal.SIGXFSZ:
     signal.signal(number, signal.SIG_DFL)
-os.execv(os.path.join(os.path.dirname(package.origin), "bin", "cordee"), ["cordee", *sys.argv[1:]])
+program = os.path.join(os.path.dirname(package.origin), "bin", "cordee")
+try:
+    os.execv(program, ["cordee", *sys.argv[1:]])
+except OSError as error:
+    sys.exit(f"cordee: cannot run {program}: {error.strerror}")

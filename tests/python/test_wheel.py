@@ -74,7 +74,7 @@ def test_the_command_serves_metrics_with_its_own_library(installed):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = probe.getsockname()
     command = [installed / "bin/cordee", "metrics", "--listen", "{}:{}".format(*address)]
-    with subprocess.Popen(command) as server:
+    with subprocess.Popen(command, env={}) as server:
         try:
             while server.poll() is None and not _answers(address):
                 time.sleep(0.05)
