@@ -1,26 +1,25 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
  * Control regions. Most of one is rings that no reader looks at, so an input is not the file: it is
- * the size of a healthy group, and then the damage that is done to it.
+ * the size of a healthy group, what befalls its last rank, and then damage to its bytes.
  */
 #include <fcntl.h>
 #include <unistd.h>
 
 #include "service/supervisor/snapshot.h"
 #include "shm/clock.h"
+#include "shm/latch.h"
 #include "tests/fuzz/rig/readers.h"
 #include "tests/fuzz/rig/rig.h"
 
-/* Enough for a second table of ranks in the status. More only slow the fuzzer down. */
-#define MOST_RANKS 9
-#define MOST_CHANNELS 2
-
 static void format(struct input *input, struct cd_region *region)
 {
+    /* Large groups are slow to print. Nine ranks are enough for a second table in the status. */
+    static const uint32_t sizes[] = {1, 2, 2, 2, 2, 2, 3, 3, 9};
     struct cd_header terms = {.name = "group", .transport = CORDEE_TRANSPORT_DIRECT};
 
-    terms.world_size = 1 + take_below(input, MOST_RANKS);
-    terms.channels = 1 + take_below(input, MOST_CHANNELS);
+    terms.world_size = sizes[take_below(input, sizeof(sizes) / sizeof(*sizes))];
+    terms.channels = take_below(input, 4) == 1 ? 2 : 1;
     require(cd_region_format(fcntl(fuzz_file(), F_DUPFD_CLOEXEC, 0), &terms, region) == CORDEE_OK,
             "%s", cd_error());
     for (int rank = 0; rank < region->world_size; rank++) {
@@ -31,6 +30,28 @@ static void format(struct input *input, struct cd_region *region)
         log->sequence = log->begun = 1;
         log->records[1] = (struct cd_record){1, 1, 2, 0, {.op = CORDEE_OP_ALLREDUCE}};
     }
+}
+
+static void befall(struct input *input, const struct cd_region *region)
+{
+    int rank = region->world_size - 1;
+    struct cd_slot *slot = cd_slot(region, rank);
+    struct cd_port *port = cd_port(region, rank, 0);
+    cordee_fault fault = cd_fault_of(CORDEE_FAULT_ABORTED, rank, 1);
+    unsigned events = take_below(input, 256);
+
+    take_bytes(input, fault.reason, take_below(input, 32));
+    if (events & 1)
+        cd_latch_raise(region, 0, &fault);
+    if (events & 2)
+        cd_latch_poison(region, rank, CORDEE_FAULT_POISONED, fault.reason);
+    cd_copy_text(slot->lease_reason, sizeof(slot->lease_reason), fault.reason);
+    slot->lease_end = events & 4 ? cd_now() + CORDEE_SECONDS(1) : 0;
+    slot->pulse.heartbeat = events & 8 ? 0 : cd_now();
+    slot->life = !(events & 16);
+    port->wait.awaited = events & 32 ? 1 : 0;
+    port->log.records[1].end = events & 64 ? 0 : 2;
+    port->log.records[1].signature.count = events & 128;
 }
 
 static void damage(struct input *input, const struct cd_region *region)
@@ -64,6 +85,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct cd_region region;
 
     format(&input, &region);
+    befall(&input, &region);
     off_t length = (off_t)region.bytes;
     if (take_below(&input, 16) == 1)
         length = take_below(&input, 65536);

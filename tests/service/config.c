@@ -79,3 +79,31 @@ TEST(the_sample_is_valid)
                 ".ranks == 2 and .\"start-timeout\" == 600 and .command[2:] == "
                 "[\"/srv/models/my model\", \"--port\", \"8000\"]");
 }
+
+TEST(what_is_printed_reads_back_the_same)
+{
+    const char *read = reading_of("ranks = 1\ngrace = 0.001us\nbackoff = 31535999.999999999s\n"
+                                  "timeout = 0.01us\ncommand = a '\xe2\x80\x9c' 'b\xc2\xa0'\n",
+                                  "");
+
+    expect_sequence(read, "grace = 0.000000001s\n", "backoff = 31535999.999999999s\n",
+                    "CORDEE_TIMEOUT=0.00001ms\n", "a \"\xe2\x80\x9c\" \"b\xc2\xa0\"\n");
+    ck_assert_str_eq(reading_of(read, ""), read);
+    /* It would round to 0, which is the default. */
+    expect_exit(2, "cordee run -n 1 --timeout 0.0001us true");
+}
+
+TEST(a_file_ends_at_256_kib_and_a_value_at_8_kib)
+{
+    static const char check[] = "cordee run -n 1 -c $TMPDIR/conf --check true";
+
+    write_file("conf", "#%*s", 256 * 1024 - 1, "");
+    expect_exit(0, check);
+    write_file("conf", "#%*s", 256 * 1024, "");
+    expect_contains(expect_exit(2, check)->err, "may have 262144 bytes");
+    expect_contains(expect_exit(2, "cordee run -c /dev/zero")->err, "too large");
+    write_file("conf", "env = A=%0*d", 8191 - 2, 0);
+    expect_exit(0, check);
+    write_file("conf", "env = A=%0*d", 8192 - 2, 0);
+    expect_contains(expect_exit(2, check)->err, "may have 8191 bytes");
+}

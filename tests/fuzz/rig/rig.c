@@ -53,9 +53,12 @@ void require_reason(cordee_status status)
 
 UNTRACED static void require_utf8(const char *text, bool plain)
 {
-    static bool localised;
+    static locale_t utf8;
 
-    localised = localised || setlocale(LC_CTYPE, "C.UTF-8");
+    /* Only here: in that locale, regular expressions are many times slower. */
+    if (!utf8)
+        require(utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL), "%m");
+    uselocale(utf8);
     for (const char *at = text; *at;) {
         wchar_t point = (unsigned char)*at;
         size_t length = point < 0x80 ? 1 : mbrtowc(&point, at, strnlen(at, 4), &(mbstate_t){0});
@@ -65,6 +68,7 @@ UNTRACED static void require_utf8(const char *text, bool plain)
                 at - text, text);
         at += length;
     }
+    uselocale(LC_GLOBAL_LOCALE);
 }
 
 void require_plain(const char *text)
