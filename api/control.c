@@ -27,7 +27,7 @@ cordee_status cordee_get_fault(cordee_group *group, cordee_fault *fault)
         if (kind == CORDEE_OK || elected.kind != CORDEE_OK)
             break;
     }
-    return cd_struct_out("fault", fault, &elected, sizeof(elected));
+    return cd_struct_out("fault", fault, &elected);
 }
 
 int cordee_format_fault(const cordee_fault *fault, char *text, size_t size)
@@ -163,7 +163,7 @@ cordee_status cordee_get_header(cordee_group *group, int rank, uint32_t channel,
         .completed = cd_load(&port->log.succeeded),
     };
 
-    return cd_struct_out("header", header, &own, sizeof(own));
+    return cd_struct_out("header", header, &own);
 }
 
 cordee_status cordee_wait_idle(cordee_group *group, uint64_t timeout)

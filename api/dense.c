@@ -178,7 +178,7 @@ cordee_status cordee_allreduce_norm(cordee_group *group, const cordee_norm *norm
     cordee_norm own = {0};
 
     cd_request_begin(r, group, call, CORDEE_OP_ALLREDUCE_NORM);
-    CD_REQUIRE(r, cd_struct_in("norm", norm, &own, sizeof(own)));
+    CD_REQUIRE(r, cd_struct_in("norm", norm, &own));
     CD_REQUIRE(r, check_norm(&own));
     uint64_t count = own.rows * own.width;
     unsigned size = cd_type_size(own.type);

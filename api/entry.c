@@ -8,8 +8,6 @@
 #include "shm/thread.h"
 #include "shm/wait.h"
 
-#define LARGEST_STRUCT 4096
-
 cordee_status cd_check_rank(const cordee_group *group, const char *what, int rank)
 {
     if (rank < 0 || rank >= group->region.world_size)
@@ -32,41 +30,6 @@ cordee_status cd_check_duration(const char *what, uint64_t duration)
     if (duration > CORDEE_MAX_DURATION)
         return cd_invalid("%s is %llu ns; it must be at most a year", what,
                           (unsigned long long)duration);
-    return CORDEE_OK;
-}
-
-static cordee_status size_of(const char *what, const void *theirs, size_t least, uint32_t *size)
-{
-    if (!theirs)
-        return cd_invalid("%s is NULL", what);
-    memcpy(size, theirs, sizeof(*size));
-    if (*size < least || *size > LARGEST_STRUCT)
-        return cd_invalid("%s.size is %u; it must be the struct's sizeof, which is %zu", what,
-                          *size, least);
-    return CORDEE_OK;
-}
-
-cordee_status cd_struct_in(const char *what, const void *theirs, void *ours, size_t size)
-{
-    uint32_t given = 0;
-
-    CD_TRY(size_of(what, theirs, size, &given));
-    for (size_t i = size; i < given; i++)
-        if (((const char *)theirs)[i])
-            return cd_invalid("%s.size is %u, and it sets a field that Cordee %s does not have",
-                              what, given, cordee_version());
-    memcpy(ours, theirs, size);
-    return CORDEE_OK;
-}
-
-cordee_status cd_struct_out(const char *what, void *theirs, const void *ours, size_t size)
-{
-    uint32_t given = 0;
-
-    CD_TRY(size_of(what, theirs, size, &given));
-    memset(theirs, 0, given);
-    memcpy(theirs, ours, size);
-    memcpy(theirs, &given, sizeof(given));
     return CORDEE_OK;
 }
 

@@ -3,8 +3,7 @@
 #ifndef CORDEE_API_ENTRY_H
 #define CORDEE_API_ENTRY_H
 
-#include "cordee.h"
-
+#include "api/structs.h"
 #include "service/group.h"
 #include "shm/error.h"
 
@@ -21,13 +20,6 @@ static inline cordee_status cd_check_handle(const cordee_group *group)
 cordee_status cd_check_rank(const cordee_group *group, const char *what, int rank);
 cordee_status cd_check_channel(const cordee_group *group, uint32_t channel);
 cordee_status cd_check_duration(const char *what, uint64_t duration);
-
-/*
- * Copy a struct that starts with its size in from the caller, or out. A larger one is from a newer
- * header: that is fine unless it sets a field that this release does not know.
- */
-cordee_status cd_struct_in(const char *what, const void *theirs, void *ours, size_t size);
-cordee_status cd_struct_out(const char *what, void *theirs, const void *ours, size_t size);
 
 cordee_status cd_resolve_options(const cordee_options *given, struct cd_config *config);
 

@@ -130,7 +130,7 @@ cordee_status cordee_get_info(const cordee_group *group, cordee_info *info)
 
     memcpy(own.name, group->config.name, sizeof(own.name));
     memcpy(own.fallback, group->fallback, sizeof(own.fallback));
-    return cd_struct_out("info", info, &own, sizeof(own));
+    return cd_struct_out("info", info, &own);
 }
 
 struct regrouping {

@@ -123,7 +123,7 @@ cordee_status cd_resolve_options(const cordee_options *given, struct cd_config *
     int transport = CORDEE_TRANSPORT_AUTO;
 
     if (given)
-        CD_TRY(cd_struct_in("options", given, &options, sizeof(options)));
+        CD_TRY(cd_struct_in("options", given, &options));
     if (options.flags & ~(CORDEE_REPLACEMENT | CORDEE_NOTIFY_SYSTEMD))
         return cd_invalid("flags is %#x; it may hold CORDEE_REPLACEMENT and CORDEE_NOTIFY_SYSTEMD",
                           options.flags);

@@ -19,7 +19,7 @@ cordee_status cordee_race_configure(const cordee_race_config *config)
 {
     cordee_race_config ours;
 
-    CD_TRY(cd_struct_in("config", config, &ours, sizeof(ours)));
+    CD_TRY(cd_struct_in("config", config, &ours));
     return CD_LOCKED(cd_race_configure(&ours));
 }
 
@@ -35,7 +35,7 @@ cordee_status cordee_race_get_config(cordee_race_config *config)
     cordee_race_config ours;
 
     CD_TRY(CD_LOCKED(cd_race_config(false, &ours)));
-    return cd_struct_out("config", config, &ours, sizeof(ours));
+    return cd_struct_out("config", config, &ours);
 }
 
 cordee_status cordee_race_get_layout(cordee_race_layout *layout)
@@ -44,7 +44,7 @@ cordee_status cordee_race_get_layout(cordee_race_layout *layout)
 
     CD_TRY(CD_LOCKED(cd_race_config(false, &config)));
     cordee_race_layout ours = cd_race_layout_of(cd_race_terms_of(&config));
-    return cd_struct_out("layout", layout, &ours, sizeof(ours));
+    return cd_struct_out("layout", layout, &ours);
 }
 
 cordee_status cordee_race_reset(void)
@@ -88,7 +88,7 @@ cordee_status cordee_race_export(cordee_backend backend, int device, cordee_expo
 
     CD_TRY(enter(backend, device, &checker));
     CD_TRY(cd_symmetric_leave(cd_checker_export(checker, &ours)));
-    cordee_status status = cd_struct_out("exported", exported, &ours, sizeof(ours));
+    cordee_status status = cd_struct_out("exported", exported, &ours);
     if (status != CORDEE_OK)
         cd_close(&ours.fd);
     return status;
@@ -99,7 +99,7 @@ cordee_status cordee_race_import(const cordee_export *exported, int device)
     struct cd_checker *checker;
     cordee_export ours;
 
-    CD_TRY(cd_struct_in("exported", exported, &ours, sizeof(ours)));
+    CD_TRY(cd_struct_in("exported", exported, &ours));
     CD_TRY(enter(ours.backend, device, &checker));
     return cd_symmetric_leave(cd_checker_import(checker, &ours));
 }
@@ -121,7 +121,7 @@ cordee_status cordee_race_get_summary(cordee_backend backend, int device,
 
     CD_TRY(enter(backend, device, &checker));
     CD_TRY(cd_symmetric_leave(cd_checker_summary(checker, &ours)));
-    return cd_struct_out("summary", summary, &ours, sizeof(ours));
+    return cd_struct_out("summary", summary, &ours);
 }
 
 cordee_status cordee_race_next_report(cordee_backend backend, int device,
@@ -133,7 +133,7 @@ cordee_status cordee_race_next_report(cordee_backend backend, int device,
     CD_TRY(enter(backend, device, &checker));
     cordee_status status = cd_checker_oldest_report(checker, &ours);
     if (status == CORDEE_OK)
-        status = cd_struct_out("report", report, &ours, sizeof(ours));
+        status = cd_struct_out("report", report, &ours);
     return cd_symmetric_leave(status == CORDEE_OK ? cd_checker_drop_report(checker) : status);
 }
 

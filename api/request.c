@@ -36,7 +36,7 @@ void cd_request_begin(struct cd_request *request, cordee_group *group, const cor
     request->ranks = request->group ? group->region.world_size : 0;
     request->call = (cordee_call){0};
     if (given)
-        CD_REQUIRE(request, cd_struct_in("call", given, &request->call, sizeof(*call)));
+        CD_REQUIRE(request, cd_struct_in("call", given, &request->call));
     CD_REQUIRE(request, cd_check_channel(group, call->channel));
     request->channel = request->status == CORDEE_OK ? (int)call->channel : -1;
 

@@ -22,7 +22,7 @@ static cordee_status rendezvous_one(void *context, int index)
 {
     struct gathering *gathering = context;
     cordee_shape shape = {0};
-    cordee_status status = cd_struct_in("shape", gathering->shape, &shape, sizeof(shape));
+    cordee_status status = cd_struct_in("shape", gathering->shape, &shape);
 
     return cd_rendezvous(gathering->groups[index], gathering->buffers[index], &shape, status,
                          &gathering->handles[index], &gathering->fresh[index]);
@@ -79,7 +79,7 @@ cordee_status cordee_symmetric_get_info(cordee_symmetric handle, cordee_symmetri
                                         .world_size = held->ranks,
                                         .bytes = held->bytes,
                                         .shape = held->shape};
-    return cd_handle_give_back(held, cd_struct_out("info", info, &ours, sizeof(ours)));
+    return cd_handle_give_back(held, cd_struct_out("info", info, &ours));
 }
 
 /* Where `bytes` lie that start `offset` units into a peer's buffer. */
@@ -107,7 +107,7 @@ static cordee_status get_buffer(const struct cd_handle *handle, int peer, const 
     if (!buffer)
         return cd_invalid("buffer is NULL");
     if (given)
-        CD_TRY(cd_struct_in("shape", given, &shape, sizeof(shape)));
+        CD_TRY(cd_struct_in("shape", given, &shape));
     CD_TRY(cd_measure_shape(&shape, &bytes));
     CD_TRY(locate(handle, peer, offset, cd_type_size(shape.type), bytes, &start));
     if ((uintptr_t)start % cd_type_size(shape.type))

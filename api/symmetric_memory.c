@@ -42,7 +42,7 @@ cordee_status cordee_mem_alloc(const cordee_mem_options *options, size_t bytes, 
     cordee_mem_options ours = {0};
 
     if (options)
-        CD_TRY(cd_struct_in("options", options, &ours, sizeof(ours)));
+        CD_TRY(cd_struct_in("options", options, &ours));
     if (!block)
         return cd_invalid("block is NULL");
     if (!bytes || bytes > CD_MAX_BYTES)
@@ -80,7 +80,7 @@ static cordee_status query(const void *pointer, cordee_mem_info *result)
         info.shadow = mapping->base + info.region_bytes;
         info.shadow_bytes = cd_ceil_div(block->bytes, 4) * sizeof(struct cd_cell);
     }
-    return cd_struct_out("info", result, &info, sizeof(info));
+    return cd_struct_out("info", result, &info);
 }
 
 cordee_status cordee_mem_query(const void *pointer, cordee_mem_info *info)
@@ -96,7 +96,7 @@ static cordee_status export(const void *pointer, cordee_export *result)
     CD_TRY(cd_block_find("pointer", pointer, &block));
     CD_TRY(cd_segment_export(block->segment, block->offset, block->bytes, &exported));
     exported.offset = (uint64_t)((const char *)pointer - cd_block_start(block));
-    cordee_status status = cd_struct_out("exported", result, &exported, sizeof(exported));
+    cordee_status status = cd_struct_out("exported", result, &exported);
     if (status != CORDEE_OK)
         cd_close(&exported.fd);
     return status;
@@ -119,7 +119,7 @@ cordee_status cordee_mem_import(const cordee_export *exported, int device, void 
 {
     cordee_export ours;
 
-    CD_TRY(cd_struct_in("exported", exported, &ours, sizeof(ours)));
+    CD_TRY(cd_struct_in("exported", exported, &ours));
     return block ? CD_LOCKED(import(&ours, device, block)) : cd_invalid("block is NULL");
 }
 

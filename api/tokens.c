@@ -20,8 +20,7 @@ static void begin(struct exchange *exchange, cordee_group *group, const cordee_t
 {
     exchange->tokens = (cordee_tokens){0};
     cd_request_begin(&exchange->request, group, call, op);
-    CD_REQUIRE(&exchange->request,
-               cd_struct_in("tokens", tokens, &exchange->tokens, sizeof(exchange->tokens)));
+    CD_REQUIRE(&exchange->request, cd_struct_in("tokens", tokens, &exchange->tokens));
 }
 
 static struct column take_column(struct cd_request *request, const char *name, const void *matrix,
@@ -124,7 +123,7 @@ cordee_status cordee_markov(cordee_group *group, const cordee_tokens *tokens,
     cordee_partials p = {0};
 
     begin(e, group, tokens, call, CORDEE_OP_MARKOV);
-    CD_REQUIRE(&e->request, cd_struct_in("partials", partials, &p, sizeof(p)));
+    CD_REQUIRE(&e->request, cd_struct_in("partials", partials, &p));
     if (take_outputs(e, cd_markov_exchange(&e->tokens, &p))) {
         uint64_t rows = e->tokens.rows;
         int64_t stride = e->request.work.operands.exchange.partials.prev_stride;

@@ -64,7 +64,7 @@ cordee_status cordee_get_nvlink(const char *uuid, double factor, cordee_nvlink *
     if (!(factor >= 0 && factor <= 1))
         return cd_invalid("factor is %g; it must be at most 1, or 0 for the default", factor);
     cd_read_nvlink(whole, factor > 0 ? factor : CD_NVLINK_FACTOR, &own);
-    return cd_struct_out("nvlink", nvlink, &own, sizeof(own));
+    return cd_struct_out("nvlink", nvlink, &own);
 }
 
 cordee_status cordee_get_nvlink_mesh(const char *const *uuids, int count, cordee_nvlink_mesh *mesh)
@@ -82,7 +82,7 @@ cordee_status cordee_get_nvlink_mesh(const char *const *uuids, int count, cordee
         list[i] = wholes[i];
     }
     cd_read_nvlink_mesh(list, count, &own);
-    return cd_struct_out("mesh", mesh, &own, sizeof(own));
+    return cd_struct_out("mesh", mesh, &own);
 }
 
 static cordee_status resolve_sysfs(const char **sysfs)
@@ -112,7 +112,7 @@ cordee_status cordee_get_nic(const char *sysfs, const char *name, cordee_nic *ni
     if (name && !cd_is_device_name(name))
         return cd_invalid("name is \"%.64s\"; it must be a NIC's, such as mlx5_0", name);
     cd_read_nic(sysfs, name, &own);
-    return cd_struct_out("nic", nic, &own, sizeof(own));
+    return cd_struct_out("nic", nic, &own);
 }
 
 cordee_status cordee_get_domains(const cordee_group *group, int global_size, int hybrid,
@@ -125,7 +125,7 @@ cordee_status cordee_get_domains(const cordee_group *group, int global_size, int
                  cd_load(&group->region.header->transport) == CORDEE_TRANSPORT_STAGED;
 
     CD_TRY(cd_divide_domains(global_size, apart ? 1 : group->region.world_size, hybrid, &own));
-    return cd_struct_out("domains", domains, &own, sizeof(own));
+    return cd_struct_out("domains", domains, &own);
 }
 
 static cordee_status check_rate(const char *what, double gbs)
