@@ -9,6 +9,8 @@ lie below `vocab`. `margin` is float32 and shaped as `out`. `invalid`, bool or u
 with a NaN or no candidate. Rows from `live_rows`, one int32 that is read on the device, get zeros.
 """
 
+from typing import TypeAlias
+
 import torch
 import torch.distributed as dist
 from torch import Tensor
@@ -19,7 +21,7 @@ from ._group import Group
 
 __all__ = ["all_reduce", "all_reduce_", "all_reduce_norm", "argmax", "logits", "margin", "markov"]
 
-_AnyGroup = Group | dist.ProcessGroup | None
+_AnyGroup: TypeAlias = Group | dist.ProcessGroup | None
 _ops = torch.ops.cordee
 
 
