@@ -30,7 +30,7 @@ _OPS = {op: name.lower() for name, op in dist.ReduceOp.RedOpType.__members__.ite
 _FINISHED = Finished()
 
 # A form, the tensors that it writes, those that it reads, and its arguments after the team.
-_Step = tuple[Callable[..., None], Sequence[Tensor], Sequence[Tensor], tuple[Any, ...]]
+_Step = tuple[Callable[..., object], Sequence[Tensor], Sequence[Tensor], tuple[Any, ...]]
 
 
 def _op(options: Any) -> str:
@@ -86,7 +86,11 @@ class ProcessGroup(dist.ProcessGroup):
 
     def allreduce(self, tensors: Any, opts: Any = None) -> Work:
         tensors, op = [tensors] if isinstance(tensors, Tensor) else tensors, _op(opts)
-        return self._issue(opts, op, (_forms.all_reduce, tensors, (), (_one(tensors), op)))
+        tensor = _one(tensors)
+        if getattr(opts, "asyncOp", True):
+            return self._issue(opts, op, (_forms.all_reduce, tensors, (), (tensor, op)))
+        self._member._perform(tensor, _forms.all_reduce, tensor, op)
+        return _FINISHED
 
     def allreduce_coalesced(self, tensors: list[Tensor], opts: Any = None) -> Work:
         op = _op(opts)

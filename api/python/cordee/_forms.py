@@ -39,7 +39,7 @@ def objection(team: Team, tensors: Sequence[Tensor], op: str | None = None) -> s
     return None if dtype is torch.bool and op in _LOGIC else f"cannot reduce {dtype} with {op}"
 
 
-def is_dense(tensor: Tensor) -> bool:
+def _is_dense(tensor: Tensor) -> bool:
     return (
         type(tensor) in _PLAIN
         and tensor.is_contiguous()
@@ -52,7 +52,7 @@ def is_dense(tensor: Tensor) -> bool:
 
 def dense(tensor: Tensor) -> Tensor:
     """The tensor, or a copy that the library can read."""
-    if is_dense(tensor):
+    if _is_dense(tensor):
         return tensor
     with torch.inference_mode():
         return _blank(tensor, tensor.shape).copy_(tensor)
@@ -98,12 +98,28 @@ def _op(tensor: Tensor, op: str) -> str:
     return _LOGIC[op] if tensor.dtype is torch.bool else op
 
 
-def all_reduce(team: Team, tensor: Tensor, op: str) -> None:
-    if is_dense(tensor) and tensor.dtype is not torch.bool:
-        team.all_reduce(tensor, op)
-        return
-    with writing(tensor) as staged:
-        team.all_reduce(_numeric(staged), _op(tensor, op))
+def all_reduce(team: Team, tensor: Tensor, op: str, in_place: bool = True) -> Tensor:
+    """A server makes this call twice a layer, so it checks for itself, and as little as it can."""
+    if (
+        type(team) is Group
+        and type(tensor) is Tensor
+        and (dtype := dtype_number(tensor.dtype))
+        and op in _ARITHMETIC
+        and tensor.layout is torch.strided
+        and tensor.is_contiguous()
+        and (tensor.is_cuda or tensor.is_cpu)
+        and tensor.get_device() == team._ordinal
+        and not tensor.is_neg()
+    ):
+        out = tensor if in_place else torch.empty_like(tensor)
+        team._all_reduce(tensor.data_ptr(), out.data_ptr(), tensor.numel(), dtype, op)
+        return out
+    if message := objection(team, [tensor], op):
+        raise team._refuse(message, "unsupported")
+    out = tensor if in_place else tensor.clone(memory_format=torch.contiguous_format)
+    with writing(out) as staged:
+        team.all_reduce(_numeric(staged), _op(out, op))
+    return out
 
 
 def reduce(team: Team, tensor: Tensor, root: int, op: str) -> None:

@@ -142,13 +142,12 @@ class Hosts:
         return total
 
     @torch.inference_mode()
-    def all_reduce(self, tensor: Tensor, op: str = "sum", out: Tensor | None = None) -> Tensor:
-        out = tensor if out is None else out
-        return out.copy_(self._total(tensor, op).view(out.shape))
+    def all_reduce(self, tensor: Tensor, op: str) -> None:
+        tensor.copy_(self._total(tensor, op).view(tensor.shape))
 
     def reduce(self, tensor: Tensor, root: int, op: str) -> None:
         self._check_rank("root", root)
-        self.all_reduce(tensor, op, tensor if root == self.rank else torch.empty_like(tensor))
+        self.all_reduce(tensor if root == self.rank else tensor.detach().clone(), op)
 
     @torch.inference_mode()
     def reduce_scatter(

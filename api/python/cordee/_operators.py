@@ -4,17 +4,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from . import _forms, _fused
 from ._errors import Error
-from ._group import Group, Performer, by_key, dtype_number
-
-if TYPE_CHECKING:
-    from ._forms import Team
+from ._group import Performer, by_key
 
 _library = torch.library.Library("cordee", "DEF")
 
@@ -33,32 +30,12 @@ def _performer(key: str) -> Performer:
         raise Error(f"the group {key!r} {message}") from None
 
 
-def _reduce(team: Team, tensor: Tensor, op: str, in_place: bool) -> Tensor:
-    # An eager server makes this call twice a layer, so the common case asks the tensor little.
-    if (
-        type(team) is Group
-        and (dtype := dtype_number(tensor.dtype))
-        and tensor.layout is torch.strided
-        and tensor.is_contiguous()
-        and (tensor.is_cuda or tensor.is_cpu)
-        and tensor.get_device() == team._ordinal
-    ):
-        out = tensor if in_place else torch.empty_like(tensor)
-        team._all_reduce(tensor.data_ptr(), out.data_ptr(), tensor.numel(), dtype, op)
-        return out
-    if objection := _forms.objection(team, [tensor], op):
-        raise team._refuse(objection, "unsupported")
-    out = tensor if in_place else tensor.clone(memory_format=torch.contiguous_format)
-    _forms.all_reduce(team, out, op)
-    return out
-
-
 def _all_reduce_(tensor: Tensor, group: str, op: str = "sum") -> None:
-    _performer(group)._perform(tensor, _reduce, tensor, op, True)
+    _performer(group)._perform(tensor, _forms.all_reduce, tensor, op)
 
 
 def _all_reduce(tensor: Tensor, group: str, op: str = "sum") -> Tensor:
-    return _performer(group)._perform(tensor, _reduce, tensor, op, False)
+    return _performer(group)._perform(tensor, _forms.all_reduce, tensor, op, False)
 
 
 def _all_reduce_norm(
