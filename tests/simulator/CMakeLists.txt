@@ -1,3 +1,4 @@
+# SPDX-License-Identifier: Apache-2.0
 # lib/simulator/libcuda.so.1, and bin/test-simulated, which runs GPU tests on it.
 if(NOT CORDEE_HAVE_CUDA OR CORDEE_SANITIZE OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   return()
@@ -39,3 +40,8 @@ simulate(kernels/cuda/kernels.cu cordee_small_sum cordee_wide_norm cordee_offers
 simulate(tests/support/kernels.cu delay store await nothing)
 simulate(tests/faults/rig/trap.cu trap)
 simulate(tests/collectives/rig/caller.cu caller)
+
+file(GENERATE OUTPUT ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/test-simulated
+     CONTENT "#!/bin/sh\nexec '${CMAKE_CURRENT_SOURCE_DIR}/suite' '${PROJECT_BINARY_DIR}' \"$@\"\n"
+     FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE)
+add_test(NAME simulated COMMAND ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/test-simulated)

@@ -103,13 +103,13 @@ inline unsigned __reduce_or_sync(unsigned, unsigned value)
 template <class T>
 T __reduce_max_sync(unsigned, T value)
 {
-    return sim_reduce(value, std::numeric_limits<T>::min(), max<T, T>);
+    return sim_reduce(value, std::numeric_limits<T>::min(), [](T a, T b) { return max(a, b); });
 }
 
 template <class T>
 T __reduce_min_sync(unsigned, T value)
 {
-    return sim_reduce(value, std::numeric_limits<T>::max(), min<T, T>);
+    return sim_reduce(value, std::numeric_limits<T>::max(), [](T a, T b) { return min(a, b); });
 }
 
 inline unsigned __ballot_sync(unsigned mask, int vote)
