@@ -2,7 +2,7 @@
 #include "service/ticker.h"
 
 #include <errno.h>
-#include <sys/syscall.h>
+#include <poll.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
@@ -10,30 +10,22 @@
 #include "shm/error.h"
 #include "shm/share.h"
 
-/* Otherwise a sleeping watchdog counts as waiting for a disk, and an idle server looks busy. */
-static unsigned wait_flags(const struct io_uring *ring)
-{
-    return IORING_ENTER_GETEVENTS |
-           (ring->features & IORING_FEAT_NO_IOWAIT ? IORING_ENTER_NO_IOWAIT : 0);
-}
-
 static bool sleep_on_ring(struct io_uring *ring, uint64_t time)
 {
     struct timespec until = cd_timespec(time);
     struct __kernel_timespec expiry = {until.tv_sec, until.tv_nsec};
     struct io_uring_sqe *sqe = io_uring_get_sqe(ring);
     struct io_uring_cqe *cqe;
-    long result;
+    struct pollfd completion = {.fd = ring->ring_fd, .events = POLLIN};
 
     if (!sqe)
         return false;
     io_uring_prep_timeout(sqe, &expiry, 0, IORING_TIMEOUT_ABS);
     if (io_uring_submit(ring) != 1)
         return false;
-    /* Signals are blocked here, but a stop and continue still ends the wait early. */
-    do
-        result = syscall(SYS_io_uring_enter, ring->ring_fd, 0, 1, wait_flags(ring), NULL, 0);
-    while ((result >= 0 || errno == EINTR) && !io_uring_cq_ready(ring));
+    /* A wait in io_uring_enter() would count as iowait, and an idle server would look busy. */
+    while (!io_uring_cq_ready(ring) && (poll(&completion, 1, -1) >= 0 || errno == EINTR))
+        continue;
     if (io_uring_peek_cqe(ring, &cqe) < 0)
         return false;
     bool expired = cqe->res == -ETIME;

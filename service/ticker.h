@@ -8,12 +8,6 @@
 
 #include "shm/cordee_types.h"
 
-/* From Linux 6.15, and so missing from older headers. */
-#ifndef IORING_FEAT_NO_IOWAIT
-#define IORING_FEAT_NO_IOWAIT (1U << 17)
-#define IORING_ENTER_NO_IOWAIT (1U << 7)
-#endif
-
 struct cd_ticker {
     struct io_uring ring;
     bool on_ring;

@@ -33,8 +33,8 @@ TEST(sleeping_watchdogs_do_not_count_as_waiting_for_io)
 {
     struct io_uring ring;
 
-    if (io_uring_queue_init(2, &ring, 0) != 0 || !(ring.features & IORING_FEAT_NO_IOWAIT))
-        test_skip("it needs io_uring from Linux 6.15");
+    if (io_uring_queue_init(2, &ring, 0) != 0)
+        test_skip("it needs io_uring");
     io_uring_queue_exit(&ring);
 
     /* Other processes count too, and may start to wait just then. */
