@@ -1,14 +1,14 @@
 # SPDX-License-Identifier: Apache-2.0
 """A PyTorch device in the library's terms."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import torch
 
 from ._errors import Error
 from ._structs import BACKENDS
 
-DeviceLike = torch.device | str | int
+DeviceLike: TypeAlias = torch.device | str | int
 
 
 class Place(NamedTuple):
