@@ -15,9 +15,17 @@
 /* Longer than a futex takes to wake a thread, or two ranks would put each other to sleep in turn.
  */
 #define YIELD CD_US(200)
+/*
+ * A yield to a thread that computes loses a whole time slice, whereas a sleeper that is woken
+ * preempts it. So after one such yield, a thread goes from spinning to sleeping for a while.
+ */
+#define SLOW_YIELD CD_US(500)
+#define CROWDED_FOR CORDEE_MS(100)
 #define LONGEST_NAP CD_US(500)
 /* Bounds the sleep if whoever should ring the bell dies between its store and the ring. */
 #define LONGEST_SLEEP CORDEE_MS(100)
+
+static _Thread_local uint64_t crowded_until;
 
 static _Thread_local struct {
     int (*asked)(void *context);
@@ -60,10 +68,14 @@ bool cd_spin(struct cd_pace *pace)
     uint64_t now = cd_now();
     pace->waited += pace->last ? cd_min(now - pace->last, LONGEST_SLEEP) : 0;
     pace->last = now;
-    if (pace->waited >= YIELD)
+    if (pace->waited < SPIN)
+        return true;
+    if (pace->waited >= YIELD || now < crowded_until)
         return false;
-    if (pace->waited >= SPIN)
-        sched_yield();
+    sched_yield();
+    uint64_t back = cd_now();
+    if (back - now > SLOW_YIELD)
+        crowded_until = back + CROWDED_FOR;
     return true;
 }
 
