@@ -4,6 +4,7 @@
 
 #include <sys/mman.h>
 
+#include "shm/atomic.h"
 #include "shm/share.h"
 
 static cordee_status make(struct cd_cuda *cuda, int *fd)
@@ -14,7 +15,7 @@ static cordee_status make(struct cd_cuda *cuda, int *fd)
     bytes = cd_round_up(bytes, (size_t)2 * 1024 * 1024);
     CD_TRY(cuda->terms.staged ? cd_memfd_create("cordee-scratch", bytes, fd)
                               : cd_vmm_create(cuda->device, bytes, fd));
-    cuda->base.scratch_bytes = bytes;
+    cd_store(&cuda->base.scratch_bytes, bytes);
     return CORDEE_OK;
 }
 
@@ -66,6 +67,6 @@ void cd_cuda_drop_scratch(struct cd_backend *backend)
             munmap(scratch->memory, backend->scratch_bytes);
         *scratch = (struct cd_scratch){0};
     }
-    backend->scratch_bytes = 0;
+    cd_store(&backend->scratch_bytes, 0);
     cd_device_leave(pushed);
 }
