@@ -33,7 +33,7 @@ struct cd_pipe {
     char slots[CD_HOST_PIPE_SLOTS][CD_HOST_PIPE_BYTES] CD_LINE;
 };
 
-/* One rank's scratch for one channel. Only that rank writes it. */
+/* One rank's scratch for one channel. Only that rank writes it, but see buffer_of(). */
 struct cd_outbox {
     uint64_t quit;           /* this rank has failed: its buffers may have changed */
     struct cd_post posts[2]; /* by the parity of the call */

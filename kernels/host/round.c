@@ -9,14 +9,25 @@ static struct cd_post *post_of(const struct cd_host_call *call, int rank)
     return &call->lane->outboxes[rank]->posts[call->sequence % 2];
 }
 
+/*
+ * Two ranks trade places each time that a pair of buffers comes round, so that each writes where it
+ * last read. Its cache owns those lines already, and need not take each from the other core first.
+ */
+static char *buffer_of(const struct cd_host_call *call, int rank, uint64_t round)
+{
+    int traded = call->ranks == 2 && (call->sequence / 2 + round / 2) % 2;
+
+    return call->lane->outboxes[rank ^ traded]->buffers[call->sequence % 2][round % 2];
+}
+
 char *cd_host_outgoing(const struct cd_host_call *call)
 {
-    return call->lane->outboxes[call->rank]->buffers[call->sequence % 2][call->round % 2];
+    return buffer_of(call, call->rank, call->round);
 }
 
 const char *cd_host_incoming(const struct cd_host_call *call, int rank)
 {
-    return call->lane->outboxes[rank]->buffers[call->sequence % 2][(call->round - 1) % 2];
+    return buffer_of(call, rank, call->round - 1);
 }
 
 bool cd_host_wait(struct cd_host_call *call, cd_poll_fn *poll, void *context)
