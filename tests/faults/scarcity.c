@@ -161,12 +161,17 @@ static int fail_each_call(int victim, bool as_hub)
     return failures;
 }
 
+static void ignore_fault(const cordee_fault *fault, void *context)
+{
+    (void)fault, (void)context;
+}
+
 static struct cast *open_drill(struct drill plan)
 {
     drill = test_shared(sizeof(*drill));
     *drill = plan;
-    /* A callback or a log needs one more thread. */
-    drill->cast = cast_open(MODE_HOST, RANKS, &(cordee_options){.log = CORDEE_LOG_STDERR});
+    /* A callback needs one more thread. */
+    drill->cast = cast_open(MODE_HOST, RANKS, &(cordee_options){.on_fault = ignore_fault});
     return drill->cast;
 }
 
