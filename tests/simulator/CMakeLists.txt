@@ -4,7 +4,7 @@ if(NOT CORDEE_HAVE_CUDA OR CORDEE_SANITIZE OR NOT CMAKE_SYSTEM_PROCESSOR STREQUA
   return()
 endif()
 
-add_library(simulator SHARED device.c grid.c memory.c stream.c)
+add_library(simulator SHARED device.c graph.c grid.c memory.c stream.c work.c)
 target_include_directories(simulator PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(simulator SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(simulator PRIVATE Threads::Threads m)

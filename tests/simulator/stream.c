@@ -1,55 +1,14 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Streams, events and graphs, and the thread that plays what they hold. */
+/* Streams, and the thread that plays what they hold. */
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "tests/simulator/simulator.h"
+#include "tests/simulator/stream.h"
 
 #define MAX_STREAMS 1024
-
-struct job {
-    struct job *next;
-    enum {
-        KERNEL,
-        COPY,
-        FILL,
-        EVENT,
-        WAIT /* until the stream `to` has ended `bytes` jobs */
-    } kind;
-    struct sim_launch launch;
-    void *to;
-    const void *from;
-    size_t bytes;
-    uint32_t word;
-    size_t extra_bytes;
-    _Alignas(16) char extra[]; /* a kernel's arguments, or a copy of pageable memory */
-};
-
-struct CUgraph_st {
-    struct job *first, *last;
-    cuuint64_t id; /* of a capture */
-};
-
-struct CUstream_st {
-    CUcontext context;
-    bool open;
-    struct CUgraph_st queue;
-    CUgraph capture;
-    uint64_t enqueued, ended;
-    struct sim_grid *grid; /* of the first job */
-};
-
-struct CUevent_st {
-    CUcontext context;
-    bool timed;
-    _Atomic uint64_t time;
-    CUstream stream; /* where it was last recorded, after how many jobs and in which capture */
-    uint64_t position;
-    cuuint64_t capture;
-};
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t enqueued = PTHREAD_COND_INITIALIZER, ended = PTHREAD_COND_INITIALIZER;
@@ -169,8 +128,7 @@ CUresult cuStreamDestroy(CUstream hStream)
     return CUDA_SUCCESS;
 }
 
-/* The default streams are one ordinary stream of the current context. */
-static CUresult resolve(CUstream *stream)
+CUresult sim_resolve(CUstream *stream)
 {
     CUcontext context;
 
@@ -183,7 +141,7 @@ static CUresult resolve(CUstream *stream)
     return CUDA_SUCCESS;
 }
 
-static struct job *new_job(struct job like, size_t extra_bytes)
+struct job *sim_new_job(struct job like, size_t extra_bytes)
 {
     struct job *job = sim_allocate(sizeof(*job) + extra_bytes);
 
@@ -193,24 +151,16 @@ static struct job *new_job(struct job like, size_t extra_bytes)
     return job;
 }
 
-static void append(CUgraph graph, struct job *job)
+void sim_append(CUgraph graph, struct job *job)
 {
     *(graph->first ? &graph->last->next : &graph->first) = job;
     graph->last = job;
 }
 
-static struct job *copy_of(const struct job *job)
-{
-    struct job *copy = new_job(*job, job->extra_bytes);
-
-    memcpy(copy->extra, job->extra, job->extra_bytes);
-    return copy;
-}
-
-static CUresult enqueue(CUstream stream, struct job *job)
+CUresult sim_enqueue(CUstream stream, struct job *job)
 {
     pthread_mutex_lock(&mutex);
-    append(stream->capture ? stream->capture : &stream->queue, job);
+    sim_append(stream->capture ? stream->capture : &stream->queue, job);
     stream->enqueued += !stream->capture;
     pending += !stream->capture;
     pthread_cond_signal(&enqueued);
@@ -220,7 +170,7 @@ static CUresult enqueue(CUstream stream, struct job *job)
 
 CUresult cuStreamQuery(CUstream hStream)
 {
-    SIM_TRY(resolve(&hStream));
+    SIM_TRY(sim_resolve(&hStream));
     pthread_mutex_lock(&mutex);
     bool busy = hStream->queue.first;
     pthread_mutex_unlock(&mutex);
@@ -229,8 +179,7 @@ CUresult cuStreamQuery(CUstream hStream)
     return busy ? CUDA_ERROR_NOT_READY : sim_ready();
 }
 
-/* Waits for what one stream holds now, or with NULL all those of a context. */
-static CUresult drain(CUcontext context, CUstream stream)
+CUresult sim_drain(CUcontext context, CUstream stream)
 {
     uint64_t goals[MAX_STREAMS] = {0};
     bool capturing = false;
@@ -250,8 +199,8 @@ static CUresult drain(CUcontext context, CUstream stream)
 
 CUresult cuStreamSynchronize(CUstream hStream)
 {
-    SIM_TRY(resolve(&hStream));
-    return drain(NULL, hStream);
+    SIM_TRY(sim_resolve(&hStream));
+    return sim_drain(NULL, hStream);
 }
 
 CUresult cuCtxSynchronize(void)
@@ -259,198 +208,5 @@ CUresult cuCtxSynchronize(void)
     CUcontext context;
 
     SIM_TRY(sim_context(&context));
-    return drain(context, NULL);
-}
-
-CUresult cuLaunchKernel(CUfunction f, unsigned gridDimX, unsigned gridDimY, unsigned gridDimZ,
-                        unsigned blockDimX, unsigned blockDimY, unsigned blockDimZ,
-                        unsigned sharedMemBytes, CUstream hStream, void **kernelParams,
-                        void **extra)
-{
-    const size_t *sizes = f->kernel->sizes;
-    struct sim_launch launch = {
-        *f, {gridDimX, gridDimY, gridDimZ}, {blockDimX, blockDimY, blockDimZ}, {NULL}};
-    size_t bytes = 0;
-
-    SIM_TRY(resolve(&hStream));
-    if (f->context != hStream->context)
-        return CUDA_ERROR_INVALID_HANDLE;
-    if (sharedMemBytes || extra || !gridDimX || blockDimX * blockDimY * blockDimZ - 1 >= 1024)
-        return CUDA_ERROR_INVALID_VALUE;
-    for (int i = 0; sizes[i]; i++)
-        bytes += sizes[i] + 15;
-    struct job *job = new_job((struct job){.kind = KERNEL, .launch = launch}, bytes);
-    for (size_t i = 0, at = 0; sizes[i]; at += (sizes[i++] + 15) / 16 * 16)
-        memcpy(job->extra + at, kernelParams[i], sizes[i]);
-    return enqueue(hStream, job);
-}
-
-CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction f, void **kernelParams,
-                          void **extra)
-{
-    return cuLaunchKernel(f, config->gridDimX, config->gridDimY, config->gridDimZ,
-                          config->blockDimX, config->blockDimY, config->blockDimZ,
-                          config->sharedMemBytes, config->hStream, kernelParams, extra);
-}
-
-/* As on a GPU, pageable memory is read before this returns, and written before it does. */
-CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t ByteCount, CUstream hStream)
-{
-    SIM_TRY(resolve(&hStream));
-    bool staged = sim_is_pageable(src) && !hStream->capture;
-    struct job *job = new_job((struct job){.kind = COPY, .to = (void *)dst, .bytes = ByteCount},
-                              staged ? ByteCount : 0);
-
-    if (staged)
-        memcpy(job->extra, (void *)src, ByteCount);
-    else
-        job->from = (void *)src;
-    enqueue(hStream, job);
-    return sim_is_pageable(dst) && !hStream->capture ? drain(NULL, hStream) : CUDA_SUCCESS;
-}
-
-CUresult cuMemsetD32Async(CUdeviceptr dstDevice, unsigned ui, size_t N, CUstream hStream)
-{
-    struct job job = {.kind = FILL, .to = (void *)dstDevice, .bytes = N * 4, .word = ui};
-
-    SIM_TRY(resolve(&hStream));
-    return enqueue(hStream, new_job(job, 0));
-}
-
-CUresult cuEventCreate(CUevent *phEvent, unsigned Flags)
-{
-    *phEvent = sim_allocate(sizeof(**phEvent));
-    (*phEvent)->timed = !(Flags & CU_EVENT_DISABLE_TIMING);
-    return sim_context(&(*phEvent)->context);
-}
-
-CUresult cuEventDestroy(CUevent hEvent)
-{
-    free(hEvent);
-    return CUDA_SUCCESS;
-}
-
-CUresult cuEventRecord(CUevent hEvent, CUstream hStream)
-{
-    SIM_TRY(resolve(&hStream));
-    if (hEvent->context != hStream->context)
-        return CUDA_ERROR_INVALID_HANDLE;
-    hEvent->time = 0;
-    hEvent->stream = hStream;
-    hEvent->position = hStream->enqueued;
-    hEvent->capture = hStream->capture ? hStream->capture->id : 0;
-    return hEvent->timed ? enqueue(hStream, new_job((struct job){.kind = EVENT, .to = hEvent}, 0))
-                         : CUDA_SUCCESS;
-}
-
-/* A capture has one stream here, so a wait within one has nothing to add. */
-CUresult cuStreamWaitEvent(CUstream hStream, CUevent hEvent, unsigned Flags)
-{
-    struct job job = {.kind = WAIT, .to = hEvent->stream, .bytes = hEvent->position};
-
-    (void)Flags;
-    SIM_TRY(resolve(&hStream));
-    if (hEvent->stream && hEvent->capture != (hStream->capture ? hStream->capture->id : 0))
-        return CUDA_ERROR_STREAM_CAPTURE_ISOLATION;
-    return hEvent->stream && !hEvent->capture ? enqueue(hStream, new_job(job, 0)) : CUDA_SUCCESS;
-}
-
-CUresult cuEventElapsedTime(float *pMilliseconds, CUevent hStart, CUevent hEnd)
-{
-    *pMilliseconds = (float)(hEnd->time - hStart->time) / 1e6f;
-    return hStart->time && hEnd->time ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
-}
-
-CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
-{
-    static _Thread_local CUstreamCaptureMode current;
-    CUstreamCaptureMode before = current;
-
-    current = *mode;
-    *mode = before;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuStreamIsCapturing(CUstream hStream, CUstreamCaptureStatus *captureStatus)
-{
-    SIM_TRY(resolve(&hStream));
-    *captureStatus =
-        hStream->capture ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
-    return CUDA_SUCCESS;
-}
-
-/* The form that every driver has, though <cuda.h> has moved on from it. */
-__attribute__((visibility("default"))) CUresult
-cuStreamGetCaptureInfo_v2(CUstream hStream, CUstreamCaptureStatus *captureStatus_out,
-                          cuuint64_t *id_out, CUgraph *graph_out,
-                          const CUgraphNode **dependencies_out, size_t *numDependencies_out);
-
-CUresult cuStreamGetCaptureInfo_v2(CUstream hStream, CUstreamCaptureStatus *captureStatus_out,
-                                   cuuint64_t *id_out, CUgraph *graph_out,
-                                   const CUgraphNode **dependencies_out,
-                                   size_t *numDependencies_out)
-{
-    SIM_TRY(resolve(&hStream));
-    if (graph_out || dependencies_out || numDependencies_out)
-        return CUDA_ERROR_NOT_SUPPORTED;
-    if (hStream->capture)
-        *id_out = hStream->capture->id;
-    return cuStreamIsCapturing(hStream, captureStatus_out);
-}
-
-CUresult cuStreamBeginCapture(CUstream hStream, CUstreamCaptureMode mode)
-{
-    static _Atomic cuuint64_t captures;
-
-    (void)mode;
-    hStream->capture = sim_allocate(sizeof(*hStream->capture));
-    hStream->capture->id = ++captures;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuStreamEndCapture(CUstream hStream, CUgraph *phGraph)
-{
-    *phGraph = hStream->capture;
-    hStream->capture = NULL;
-    return *phGraph ? CUDA_SUCCESS : CUDA_ERROR_ILLEGAL_STATE;
-}
-
-CUresult cuGraphInstantiateWithFlags(CUgraphExec *phGraphExec, CUgraph hGraph,
-                                     unsigned long long flags)
-{
-    CUgraph copy = sim_allocate(sizeof(*copy));
-
-    (void)flags;
-    for (const struct job *job = hGraph->first; job; job = job->next)
-        append(copy, copy_of(job));
-    *phGraphExec = (CUgraphExec)copy;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuGraphDestroy(CUgraph hGraph)
-{
-    for (struct job *job = hGraph->first, *next; job; job = next) {
-        next = job->next;
-        free(job);
-    }
-    free(hGraph);
-    return CUDA_SUCCESS;
-}
-
-CUresult cuGraphExecDestroy(CUgraphExec hGraphExec)
-{
-    return cuGraphDestroy((CUgraph)hGraphExec);
-}
-
-CUresult cuGraphUpload(CUgraphExec hGraphExec, CUstream hStream)
-{
-    return hGraphExec ? resolve(&hStream) : CUDA_ERROR_INVALID_HANDLE;
-}
-
-CUresult cuGraphLaunch(CUgraphExec hGraphExec, CUstream hStream)
-{
-    SIM_TRY(resolve(&hStream));
-    for (const struct job *job = ((CUgraph)hGraphExec)->first; job; job = job->next)
-        enqueue(hStream, copy_of(job));
-    return CUDA_SUCCESS;
+    return sim_drain(context, NULL);
 }
