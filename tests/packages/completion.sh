@@ -37,7 +37,7 @@ test_values_follow_their_placeholders() {
     expect_equal "$(offers run --report-dir f)" folder
     expect_equal "$(offers run --report-dir = f)" folder
     expect_equal "$(offers run --ranks '')" ''
-    expect_equal "$(offers trace fa)" fault.cordee
+    expect_equal "$(offers trace fault.)" fault.cordee
     expect_equal "$(offers status --user roo)" root
 }
 

@@ -187,7 +187,7 @@ static unsigned volume(struct sim_dim size)
 
 static struct sim_dim position(unsigned index, struct sim_dim size)
 {
-    if (index < size.x)
+    if (size.y * size.z == 1)
         return (struct sim_dim){index, 0, 0};
     return (struct sim_dim){index % size.x, index / size.x % size.y, index / size.x / size.y};
 }
