@@ -9,6 +9,7 @@
 
 #include "shm/clock.h"
 #include "shm/environment.h"
+#include "shm/symbols.h"
 
 #define EVENT_DISABLE_TIMING 2
 #define CAPTURE_MODE_RELAXED 2
@@ -47,15 +48,10 @@ static const char *missing;
 
 static void find_functions(void)
 {
-    static const struct {
-        const char *name;
-        void **pointer;
-    } entries[] = {DRIVER_FUNCTIONS(ENTRY)};
+    static const struct cd_symbol entries[] = {DRIVER_FUNCTIONS(ENTRY)};
     void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
 
-    for (size_t i = 0; i < sizeof(entries) / sizeof(*entries); i++)
-        if (!library || !(*entries[i].pointer = dlsym(library, entries[i].name)))
-            missing = entries[i].name;
+    missing = cd_bind_symbols(library, entries, sizeof(entries) / sizeof(*entries));
 }
 
 static ncclResult_t load_driver(int *count)

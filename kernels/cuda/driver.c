@@ -4,6 +4,8 @@
 #include <dlfcn.h>
 #include <pthread.h>
 
+#include "shm/symbols.h"
+
 struct cd_cuda_driver cd_cu;
 
 static void *library;
@@ -30,21 +32,15 @@ cordee_status cd_cuda_status(CUresult result, const char *function)
 static cordee_status open_driver(void)
 {
 #define ENTRY(name) {CD_CUDA_STRING(name), (void **)&cd_cu.name},
-    static const struct {
-        const char *name;
-        void **pointer;
-    } entries[] = {CD_CUDA_FUNCTIONS(ENTRY)};
+    static const struct cd_symbol entries[] = {CD_CUDA_FUNCTIONS(ENTRY)};
 
     library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
     if (!library)
         return cd_fail(CORDEE_ERR_UNSUPPORTED, "no NVIDIA driver was found (%s)", dlerror());
-    for (size_t i = 0; i < sizeof(entries) / sizeof(*entries); i++) {
-        *entries[i].pointer = dlsym(library, entries[i].name);
-        if (!*entries[i].pointer)
-            return cd_fail(CORDEE_ERR_UNSUPPORTED,
-                           "the NVIDIA driver lacks %s; one for CUDA 12 or newer is needed",
-                           entries[i].name);
-    }
+    const char *missing = cd_bind_symbols(library, entries, sizeof(entries) / sizeof(*entries));
+    if (missing)
+        return cd_fail(CORDEE_ERR_UNSUPPORTED,
+                       "the NVIDIA driver lacks %s; one for CUDA 12 or newer is needed", missing);
     return CD_CU(cuInit, 0);
 }
 

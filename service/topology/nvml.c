@@ -5,23 +5,20 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "shm/symbols.h"
+
 cordee_status cd_nvml_open(struct cd_nvml *nvml)
 {
 #define ENTRY(name, ...) {#name, (void **)&nvml->name},
-    const struct {
-        const char *name;
-        void **pointer;
-    } entries[] = {CD_NVML_FUNCTIONS(ENTRY) ENTRY(nvmlErrorString, int)};
+    const struct cd_symbol entries[] = {CD_NVML_FUNCTIONS(ENTRY) ENTRY(nvmlErrorString, int)};
     /* It stays loaded: another thread may be stuck inside it. */
     void *library = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL);
 
     if (!library)
         return cd_fail(CORDEE_ERR_UNSUPPORTED, "NVML was not found (%s)", dlerror());
-    for (size_t i = 0; i < sizeof(entries) / sizeof(*entries); i++) {
-        *entries[i].pointer = dlsym(library, entries[i].name);
-        if (!*entries[i].pointer)
-            return cd_fail(CORDEE_ERR_UNSUPPORTED, "NVML lacks %s", entries[i].name);
-    }
+    const char *missing = cd_bind_symbols(library, entries, sizeof(entries) / sizeof(*entries));
+    if (missing)
+        return cd_fail(CORDEE_ERR_UNSUPPORTED, "NVML lacks %s", missing);
     return cd_nvml_status(nvml, nvml->nvmlInit_v2(), "nvmlInit");
 }
 
