@@ -9,7 +9,6 @@
 #include "shm/environment.h"
 
 #define MAX_LINK_GBS 100000
-#define DEFAULT_SETUP_TIMEOUT CORDEE_SECONDS(600)
 
 static const struct cd_names policies = CD_NAMES(NULL, "report", "fail-stop");
 static const struct cd_names logs = CD_NAMES(NULL, "off", "auto", "stderr");
@@ -127,7 +126,7 @@ cordee_status cd_resolve_options(const cordee_options *given, struct cd_config *
     if (options.flags & ~(CORDEE_REPLACEMENT | CORDEE_NOTIFY_SYSTEMD))
         return cd_invalid("flags is %#x; it may hold CORDEE_REPLACEMENT and CORDEE_NOTIFY_SYSTEMD",
                           options.flags);
-    *config = (struct cd_config){.channels = 1, .setup_timeout = DEFAULT_SETUP_TIMEOUT};
+    *config = (struct cd_config){.channels = 1, .setup_timeout = CD_DEFAULT_SETUP_TIMEOUT};
 
     CD_TRY(resolve_identity(&options, config));
     CD_TRY(resolve_reporting(&options, config));

@@ -8,6 +8,8 @@
 
 #include "shm/cordee_types.h"
 
+#define CD_DEFAULT_SETUP_TIMEOUT CORDEE_SECONDS(600)
+
 struct cd_config {
     char name[CORDEE_MAX_NAME + 1];
     char runtime_dir[PATH_MAX];

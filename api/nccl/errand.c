@@ -4,11 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "service/config.h"
 #include "shm/clock.h"
 #include "shm/environment.h"
 #include "shm/thread.h"
-
-#define DEFAULT_SETUP_TIMEOUT CORDEE_SECONDS(600)
 
 /* All that the thread touches, since it may outlive its caller's interest. */
 struct trip {
@@ -80,7 +79,7 @@ static void *travel(void *argument)
 ncclResult_t cn_errand_run(const struct cn_errand *errand, const struct cn_device *device,
                            ncclComm_t *made, bool *answered)
 {
-    uint64_t timeout = DEFAULT_SETUP_TIMEOUT;
+    uint64_t timeout = CD_DEFAULT_SETUP_TIMEOUT;
     struct cd_thread thread = {0};
 
     *answered = false;
