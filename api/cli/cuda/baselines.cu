@@ -7,6 +7,7 @@
 #include <cuda_fp16.h>
 
 #include "api/cli/bench/case.h"
+#include "kernels/cuda/routines/ptx.cuh"
 
 namespace
 {
@@ -25,15 +26,6 @@ __device__ void move_pack(P *to, const P *from)
 #pragma unroll
     for (unsigned i = 0; i < sizeof(P) / sizeof(uint4); i++)
         reinterpret_cast<uint4 *>(to)[i] = reinterpret_cast<const uint4 *>(from)[i];
-}
-
-/* Waits for the collective's results, and then lets the next collective start launching. */
-__device__ void follow_collective()
-{
-#if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;" ::: "memory");
-    asm volatile("griddepcontrol.launch_dependents;");
-#endif
 }
 
 /* Combines a value from each thread of the block. Every thread gets the result. */
@@ -68,7 +60,7 @@ __device__ void add_and_norm(const bench_case &c, bench_turn turn)
     /* These two do not come from the collective, so loading them overlaps with it. */
     move_pack(&r, static_cast<P *>(bench_array(&c.in, turn.in, NORM_RESIDUAL)) + mine);
     move_pack(&weight, static_cast<P *>(bench_array(&c.in, turn.in, NORM_WEIGHT)) + threadIdx.x);
-    follow_collective();
+    cd::await_predecessor();
     move_pack(&sum, static_cast<P *>(bench_array(&c.work, 0, WORK_DATA)) + mine);
 #pragma unroll
     for (int i = 0; i < N; i++) {
@@ -112,7 +104,7 @@ __device__ void argmax(const bench_case &c, bench_turn turn)
     unsigned index[LOADS];
     P packs[LOADS];
 
-    follow_collective();
+    cd::await_predecessor();
 #pragma unroll
     for (int load = 0; load < LOADS; load++) {
         /* Past the end, the last pack is read again, which changes no maximum. */
