@@ -37,6 +37,16 @@ function(cordee_test name)
   add_test(NAME ${name} COMMAND test-${name})
 endfunction()
 
+# cordee_script_test(NAME) makes bin/test-NAME, which runs the script `suite` of the calling folder
+# on this build.
+function(cordee_script_test name)
+  set(suite ${CMAKE_CURRENT_SOURCE_DIR}/suite)
+  file(GENERATE OUTPUT ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/test-${name}
+       CONTENT "#!/bin/sh\nexec '${suite}' '${PROJECT_BINARY_DIR}' \"$@\"\n"
+       FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE)
+  add_test(NAME ${name} COMMAND ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/test-${name})
+endfunction()
+
 file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(list IN LISTS lists)
   cmake_path(GET list PARENT_PATH folder)

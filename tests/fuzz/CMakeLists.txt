@@ -4,11 +4,7 @@ if(CORDEE_SANITIZE)
   return()
 endif()
 
-set(suite ${CMAKE_CURRENT_SOURCE_DIR}/suite)
-file(GENERATE OUTPUT ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/test-fuzz
-     CONTENT "#!/bin/sh\nexec '${suite}' '${PROJECT_BINARY_DIR}' \"$@\"\n"
-     FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE)
-add_test(NAME fuzz COMMAND ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/test-fuzz)
+cordee_script_test(fuzz)
 
 find_program(CLANG clang)
 pkg_check_modules(YAJL QUIET yajl)

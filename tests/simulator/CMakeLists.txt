@@ -41,7 +41,4 @@ simulate(tests/support/kernels.cu delay store await nothing)
 simulate(tests/faults/rig/trap.cu trap)
 simulate(tests/collectives/rig/caller.cu caller)
 
-file(GENERATE OUTPUT ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/test-simulated
-     CONTENT "#!/bin/sh\nexec '${CMAKE_CURRENT_SOURCE_DIR}/suite' '${PROJECT_BINARY_DIR}' \"$@\"\n"
-     FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE)
-add_test(NAME simulated COMMAND ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/test-simulated)
+cordee_script_test(simulated)
