@@ -90,8 +90,11 @@ static cordee_status check_buffer(struct cd_request *request, const char *name, 
     if ((uintptr_t)start & (size - 1))
         return cd_invalid("%s is %p; it must be aligned to its elements' %u bytes", name, start,
                           size);
-    enum cd_reach reach =
-        backend->ops->reach ? backend->ops->reach(backend, start, count * size) : CD_REACH_NEAR;
+    void *const *stream =
+        request->call.driver == CORDEE_DRIVER_STREAM ? &request->call.stream : NULL;
+    enum cd_reach reach = backend->ops->reach
+                              ? backend->ops->reach(backend, start, count * size, stream)
+                              : CD_REACH_NEAR;
     request->work.command.flags |= reach == CD_REACH_FAR ? CD_FAR : 0;
     if (reach == CD_REACH_NONE)
         return cd_invalid(

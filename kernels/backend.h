@@ -75,8 +75,9 @@ struct cd_backend_ops {
     /* Optional: tells the executors of a change to windows[index]. They may be running. */
     void (*publish_window)(struct cd_backend *backend, int index);
 
-    /* Optional: where a range lies, for the executor. */
-    enum cd_reach (*reach)(struct cd_backend *backend, const void *start, size_t bytes);
+    /* Optional: where a range lies, for the executor. `stream` is NULL for a resident call. */
+    enum cd_reach (*reach)(struct cd_backend *backend, const void *start, size_t bytes,
+                           void *const *stream);
 
     /* Appends to the channel's ring, which has room. */
     cordee_status (*submit)(struct cd_backend *backend, int channel, struct cd_work *work);

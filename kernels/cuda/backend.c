@@ -69,9 +69,15 @@ static cordee_status cuda_bind(struct cd_backend *backend)
     return cd_thread_start(&cuda->keeper, "cordee-keeper", cd_cuda_keep, cuda);
 }
 
-static enum cd_reach cuda_reach(struct cd_backend *backend, const void *start, size_t bytes)
+static enum cd_reach cuda_reach(struct cd_backend *backend, const void *start, size_t bytes,
+                                void *const *stream)
 {
-    return cd_device_reach(cd_cuda_of(backend)->device, start, bytes);
+    const struct cd_device *device = cd_cuda_of(backend)->device;
+    enum cd_reach reach = cd_device_reach(device, start, bytes);
+
+    return reach == CD_REACH_NONE && stream && cd_may_be_graph_memory(device, start, *stream)
+               ? CD_REACH_NEAR
+               : reach;
 }
 
 /* Whether no kernel can still touch what is about to be freed. A lost context runs none. */

@@ -1,7 +1,11 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "kernels/cuda/memory.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #define KNOWN_RANGES 16
 
@@ -141,4 +145,23 @@ enum cd_reach cd_device_reach(const struct cd_device *device, const void *start,
         reach = CD_REACH_NONE;
     cd_device_leave(pushed);
     return reach;
+}
+
+/* A futex call reads its word, and fails where a load would crash. This one moves no waiters. */
+static bool host_can_read(const void *address)
+{
+    const char *word = (const char *)address - (uintptr_t)address % sizeof(uint32_t);
+
+    return syscall(SYS_futex, word, FUTEX_CMP_REQUEUE_PRIVATE, 0, NULL, word, 0) >= 0 ||
+           errno != EFAULT;
+}
+
+bool cd_may_be_graph_memory(const struct cd_device *device, const void *start, CUstream stream)
+{
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    bool pushed = cd_device_enter(device);
+
+    cd_cu.cuStreamIsCapturing(stream, &capture);
+    cd_device_leave(pushed);
+    return capture == CU_STREAM_CAPTURE_STATUS_ACTIVE && !host_can_read(start);
 }

@@ -24,6 +24,12 @@ cordee_status cd_pin(void *memory, size_t bytes, void **on_device);
 /* Whether the device's kernels can use a range. It needs no current context. */
 enum cd_reach cd_device_reach(const struct cd_device *device, const void *start, size_t bytes);
 
+/*
+ * What a graph allocates has only an address until it is launched, and the driver denies all
+ * knowledge of it. This is true of any address that the host cannot read, while `stream` captures.
+ */
+bool cd_may_be_graph_memory(const struct cd_device *device, const void *start, CUstream stream);
+
 static inline CUdeviceptr cd_address(const void *pointer)
 {
     return (CUdeviceptr)(uintptr_t)pointer;

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "tests/collectives/rig/batch.h"
 
@@ -239,6 +240,28 @@ TEST_IN(BOTH_BACKENDS, flaws_are_refused_by_name)
     }
     batch_close(batch);
     free(pageable);
+}
+
+/* An address with nothing behind it stands for what a graph will allocate when it is launched. */
+TEST_IN(ON_STREAM, only_a_capture_accepts_memory_that_is_yet_to_be_mapped)
+{
+    struct team *team = team_create(mode, 1, NULL);
+    cordee_group *group = team->groups[0];
+    cordee_call call = {
+        .size = sizeof(call), .driver = CORDEE_DRIVER_STREAM, .stream = team->ranks[0].stream};
+    void *unmapped = mmap(NULL, KIB(4), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    float pageable[4] = {0};
+
+    ck_assert_ptr_ne(unmapped, MAP_FAILED);
+    expect_refusal(cordee_allreduce(group, unmapped, unmapped, 4, CORDEE_F32, CORDEE_SUM, &call),
+                   "in");
+    gpu_capture_begin(call.stream);
+    expect_ok(cordee_allreduce(group, unmapped, unmapped, 4, CORDEE_F32, CORDEE_SUM, &call));
+    expect_refusal(cordee_allreduce(group, pageable, pageable, 4, CORDEE_F32, CORDEE_SUM, &call),
+                   "host memory");
+    gpu_graph_free(gpu_capture_end(call.stream));
+    munmap(unmapped, KIB(4));
+    team_destroy(team);
 }
 
 TEST(missing_arguments_are_refused_by_name)

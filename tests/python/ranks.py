@@ -26,10 +26,10 @@ def _main(function, rank, arguments, environment, pipe):
     os.environ.clear()
     os.environ.update(environment)
     try:
-        outcome = True, function(rank, *arguments)
+        pipe.send((True, function(rank, *arguments)))
     except BaseException:
-        outcome = False, traceback.format_exc()
-    pipe.send(outcome)
+        # Here, since freeing the failed function's tensors may abort the process.
+        pipe.send((False, traceback.format_exc()))
 
 
 class Rank:
