@@ -45,6 +45,10 @@ def cpu_calls():
 
 
 def cuda_calls():
+    # With one rank its result is right, and its time is that of PyTorch's dispatcher.
+    torch.library.define("bench::nothing", '(Tensor(a!) tensor, str group, str op="sum") -> ()')
+    torch.library.impl("bench::nothing", "CompositeExplicitAutograd", lambda *_: None)
+    nothing = torch.ops.bench.nothing.default
     group = cordee.group_of(device="cuda")
     in_place, to_new = torch.ops.cordee.all_reduce_.default, torch.ops.cordee.all_reduce.default
     return {
@@ -53,6 +57,7 @@ def cuda_calls():
         "torch.ops.cordee.all_reduce_": lambda tensor: in_place(tensor, group.key),
         "torch.ops.cordee.all_reduce": lambda tensor: to_new(tensor, group.key),
         "Group.all_reduce": group.all_reduce,
+        "an operator that does nothing": lambda tensor: nothing(tensor, group.key),
     }
 
 

@@ -111,8 +111,8 @@ def all_reduce(team: Team, tensor: Tensor, op: str, in_place: bool = True) -> Te
         and tensor.get_device() == team._ordinal
         and not tensor.is_neg()
     ):
-        out = tensor if in_place else torch.empty_like(tensor)
-        team._all_reduce(tensor.data_ptr(), out.data_ptr(), tensor.numel(), dtype, op)
+        out, source = tensor if in_place else torch.empty_like(tensor), tensor.data_ptr()
+        team._all_reduce(source, source if in_place else out.data_ptr(), tensor.numel(), dtype, op)
         return out
     if message := objection(team, [tensor], op):
         raise team._refuse(message, "unsupported")

@@ -165,9 +165,9 @@ class Group(Control):
         return out
 
     def _all_reduce(self, source: int, target: int, count: int, dtype: int, op: str) -> None:
-        stream = self._order.current() if self._order else None
-        status = self._handle.allreduce(source, target, count, dtype, self._reduction(op), stream)
-        if status:
+        stream = order.current() if (order := self._order) else None
+        reduction = _REDUCTIONS.get(op) or self._reduction(op)
+        if status := self._handle.allreduce(source, target, count, dtype, reduction, stream):
             raise self._failure(status)
 
     def reduce(self, tensor: Tensor, root: int, op: str = "sum") -> None:
