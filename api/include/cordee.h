@@ -69,7 +69,7 @@ typedef void cordee_fault_fn(const cordee_fault *fault, void *context);
 /* A zero field takes the environment variable named beside it, and failing that the default. */
 typedef struct cordee_options {
     uint32_t size;
-    uint32_t flags; /* CORDEE_REPLACEMENT=1, CORDEE_NOTIFY_SYSTEMD=1 */
+    uint32_t flags; /* a variable of each flag's name, set to 1 */
     /* CORDEE_GROUP. Letters, digits, '_', '-' and '.', starting with a letter or digit. */
     const char *name;
     /* If world_size is 0, both come from CORDEE_RANK and CORDEE_WORLD_SIZE, or else from the local

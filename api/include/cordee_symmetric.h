@@ -28,7 +28,7 @@ extern "C" {
 
 typedef struct cordee_mem_options {
     uint32_t size;
-    uint32_t flags;         /* CORDEE_MEM_CHECKED=1 */
+    uint32_t flags;         /* a variable of the flag's name, set to 1 */
     cordee_backend backend; /* CORDEE_BACKEND; there is no default */
     /* A CUDA ordinal. On the host it is any number below CORDEE_MAX_RANKS, and matters only to the
      * race checker: give each rank its own. */
