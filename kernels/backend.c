@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "kernels/cuda/routines/lane.h"
+#include "shm/atomic.h"
 #include "shm/error.h"
 
 #if CD_HAVE_CUDA
@@ -37,6 +38,19 @@ cordee_status cd_count_devices(int *count)
     const struct cd_backend_ops *ops;
 
     return find_cuda(&ops, count);
+}
+
+const struct cd_window *cd_find_window(const struct cd_backend *backend, struct cd_source source,
+                                       uint64_t *id)
+{
+    for (int i = 0; i < CD_MAX_WINDOWS; i++) {
+        const struct cd_window *window = &backend->windows[i];
+
+        *id = cd_acquire(&window->id);
+        if (*id && cd_lies_in(source, window->bases[backend->rank], window->bytes))
+            return window;
+    }
+    return NULL;
 }
 
 uint32_t cd_block_cap(uint32_t capacity, uint32_t lanes)

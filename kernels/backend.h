@@ -100,6 +100,10 @@ extern const struct cd_backend_ops cd_host_backend;
 cordee_status cd_find_backend(cordee_backend kind, const struct cd_backend_ops **ops);
 cordee_status cd_count_devices(int *count);
 
+/* The window that holds all of `source`, or NULL. *id is its id as it was read. */
+const struct cd_window *cd_find_window(const struct cd_backend *backend, struct cd_source source,
+                                       uint64_t *id);
+
 /* The most blocks in one call, given how many channels of this group wait on one device. */
 uint32_t cd_block_cap(uint32_t capacity, uint32_t lanes);
 

@@ -2,6 +2,7 @@
 #include "kernels/cuda/device.h"
 
 #include <pthread.h>
+#include <stdio.h>
 
 #define MAX_DEVICES 64
 
@@ -28,15 +29,14 @@ void cd_device_leave(bool pushed)
 
 /* Asking about a function also loads it. A first launch would wait for every running kernel. */
 static cordee_status load_function(struct cd_device *device, CUmodule module, const char *name,
-                                   CUfunction *function)
+                                   uint32_t threads, CUfunction *function)
 {
     int multiprocessors, blocks, ptx;
 
     CD_TRY(CD_CU(cuModuleGetFunction, function, module, name));
     CD_TRY(CD_CU(cuDeviceGetAttribute, &multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
                  device->handle));
-    CD_TRY(
-        CD_CU(cuOccupancyMaxActiveBlocksPerMultiprocessor, &blocks, *function, CD_MAX_THREADS, 0));
+    CD_TRY(CD_CU(cuOccupancyMaxActiveBlocksPerMultiprocessor, &blocks, *function, (int)threads, 0));
     CD_TRY(CD_CU(cuFuncGetAttribute, &ptx, CU_FUNC_ATTRIBUTE_PTX_VERSION, *function));
     device->capacity =
         (uint32_t)cd_least(device->capacity, (uint64_t)multiprocessors * (uint64_t)blocks);
@@ -45,13 +45,30 @@ static cordee_status load_function(struct cd_device *device, CUmodule module, co
     return CORDEE_OK;
 }
 
+static cordee_status load_routine(struct cd_device *device, CUmodule module,
+                                  enum cd_routine routine)
+{
+#define SUFFIX(ranks, type, name) "_" #ranks "_" #name,
+    static const char *const suffixes[CD_SUMS] = {CD_EACH_SUM(SUFFIX)};
+    static const char *const stems[] = {
+        [CD_ROUTINE_SMALL_SUM] = "small_sum", [CD_ROUTINE_BULK_SUM] = "bulk_sum",
+        [CD_ROUTINE_WIDE_NORM] = "wide_norm", [CD_ROUTINE_OFFERS] = "offers",
+        [CD_ROUTINE_LOGITS] = "logits",       [CD_ROUTINE_MARKOV] = "markov",
+        [CD_ROUTINE_OTHER] = "other",
+    };
+    char name[32];
+
+    for (int sum = 0; sum < CD_SUMS; sum++) {
+        snprintf(name, sizeof(name), "cordee_%s%s", stems[routine],
+                 routine <= CD_ROUTINE_WIDE_NORM ? suffixes[sum] : "");
+        CD_TRY(load_function(device, module, name, cd_threads_of(routine, 2u << sum / 3),
+                             &device->routines[routine][sum]));
+    }
+    return CORDEE_OK;
+}
+
 static cordee_status load_kernels(struct cd_device *device)
 {
-    static const char *const names[] = {
-        [CD_ROUTINE_SMALL_SUM] = "cordee_small_sum", [CD_ROUTINE_WIDE_NORM] = "cordee_wide_norm",
-        [CD_ROUTINE_OFFERS] = "cordee_offers",       [CD_ROUTINE_LOGITS] = "cordee_logits",
-        [CD_ROUTINE_MARKOV] = "cordee_markov",       [CD_ROUTINE_OTHER] = "cordee_other",
-    };
     CUmodule module;
     CUresult result = cd_cu.cuModuleLoadData(&module, cd_kernel_image);
 
@@ -60,10 +77,10 @@ static cordee_status load_kernels(struct cd_device *device)
                                                "sm_80 or newer, and in CORDEE_CUDA_ARCHS");
     CD_TRY(cd_cuda_status(result, "cuModuleLoadData"));
     device->capacity = UINT32_MAX;
-    for (int i = 0; i <= CD_ROUTINE_OTHER; i++)
-        CD_TRY(load_function(device, module, names[i], &device->routines[i]));
-    CD_TRY(load_function(device, module, "cordee_probe", &device->probe));
-    return load_function(device, module, "cordee_resident", &device->resident);
+    for (enum cd_routine routine = 0; routine <= CD_ROUTINE_OTHER; routine++)
+        CD_TRY(load_routine(device, module, routine));
+    CD_TRY(load_function(device, module, "cordee_probe", CD_MAX_THREADS, &device->probe));
+    return load_function(device, module, "cordee_resident", CD_MAX_THREADS, &device->resident);
 }
 
 static cordee_status open_device(int ordinal, struct cd_device *result)

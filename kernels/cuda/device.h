@@ -15,7 +15,7 @@ struct cd_device {
     uint8_t uuid[16];
     uint32_t capacity; /* blocks of any of these kernels that are resident at once */
     bool has_pdl;
-    CUfunction routines[CD_ROUTINE_OTHER + 1];
+    CUfunction routines[CD_ROUTINE_OTHER + 1][CD_SUMS]; /* by cd_sum_index() */
     CUfunction resident;
     CUfunction probe;
 };

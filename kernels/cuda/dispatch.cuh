@@ -3,6 +3,7 @@
 #ifndef CORDEE_KERNELS_CUDA_DISPATCH_CUH
 #define CORDEE_KERNELS_CUDA_DISPATCH_CUH
 
+#include "routines/allreduce.cuh"
 #include "routines/logits.cuh"
 #include "routines/norm.cuh"
 #include "routines/shares.cuh"
@@ -37,7 +38,7 @@ struct Other : Unhurried {
     {
         unsigned op = call.command.signature.op;
 
-        if (call.command.algorithm == CD_WIDE)
+        if (cd_is_wide(&call.command))
             return outline<Whole<WideNorm<false>>>(call, operands);
         if (op == CORDEE_OP_ALLREDUCE || op == CORDEE_OP_ALLREDUCE_NORM) {
             Allreduce<false>::run(call, operands, {});
@@ -65,7 +66,7 @@ CD_INLINE bool dispatch(Block &block, cd_lane *lane, uint32_t index, const cd_co
                         const cd_operands &operands)
 {
     if (CD_LIKELY(command.routine == CD_ROUTINE_SMALL_SUM))
-        return drive<SmallSum>(block, lane, index, command, operands);
+        return drive<SmallSum<>>(block, lane, index, command, operands);
     return drive<Other<true>>(block, lane, index, command, operands);
 }
 

@@ -3,7 +3,7 @@
 #include "probe.cuh"
 #include "resident.cuh"
 
-/* Two of the largest blocks fit a multiprocessor, which is what the block cap counts on. */
+/* Two blocks of any kernel fit a multiprocessor, which is what the block cap counts on. */
 #define CD_KERNEL_OF(threads) extern "C" __global__ __launch_bounds__(threads, 2) void
 #define CD_KERNEL CD_KERNEL_OF(CD_MAX_THREADS)
 
@@ -35,25 +35,33 @@ CD_INLINE void stream(cd_lane *lane, const Work<OPERAND_BYTES> &work)
 {
     __shared__ Block block;
 
+    Routine::scout(block, lane, work.command);
     drive<Routine>(block, lane, blockIdx.x, work.command, operands_at(work.operands),
-                   [] { await_predecessor(); });
+                   AfterPredecessor());
 }
 
 } // namespace cd
 
-#define CD_STREAM_KERNEL(name, Routine, threads, operand_bytes)                                    \
+#define CD_STREAM_KERNEL(name, threads, operand_bytes, ...)                                        \
     CD_KERNEL_OF(threads)                                                                          \
     name(cd_lane *lane, const __grid_constant__ cd::Work<operand_bytes> work)                      \
     {                                                                                              \
         cd::touch(work);                                                                           \
-        cd::stream<cd::Routine>(lane, work);                                                       \
+        cd::stream<cd::__VA_ARGS__>(lane, work);                                                   \
     }
 
-CD_STREAM_KERNEL(cordee_small_sum, SmallSum, CD_MAX_THREADS, 8)
-CD_STREAM_KERNEL(cordee_wide_norm, WideNorm<true>, CD_MAX_THREADS, sizeof(cordee_norm))
-CD_STREAM_KERNEL(cordee_offers, Offers, CD_MAX_THREADS, sizeof(cd_exchange))
-CD_STREAM_KERNEL(cordee_markov, Markov, 32 * (CD_MARKOV_WARPS + 1), sizeof(cd_exchange))
-CD_STREAM_KERNEL(cordee_logits, Logits, CD_MAX_THREADS, sizeof(cd_exchange))
+/* A small call's time is mostly that of its instructions, so each sum has its own kernels. */
+#define CD_SUM_KERNELS(ranks, type, name)                                                          \
+    CD_STREAM_KERNEL(cordee_small_sum_##ranks##_##name, CD_SMALL_SUM_THREADS(ranks), 8,            \
+                     SmallSum<ranks, type>)                                                        \
+    CD_STREAM_KERNEL(cordee_bulk_sum_##ranks##_##name, CD_MAX_THREADS, 8, BulkSum<ranks, type>)    \
+    CD_STREAM_KERNEL(cordee_wide_norm_##ranks##_##name, CD_MAX_THREADS, sizeof(cordee_norm),       \
+                     WideNorm<true, ranks, type>)
+
+CD_EACH_SUM(CD_SUM_KERNELS)
+CD_STREAM_KERNEL(cordee_offers, CD_MAX_THREADS, sizeof(cd_exchange), Offers)
+CD_STREAM_KERNEL(cordee_markov, CD_MARKOV_THREADS, sizeof(cd_exchange), Markov)
+CD_STREAM_KERNEL(cordee_logits, CD_MAX_THREADS, sizeof(cd_exchange), Logits)
 
 CD_KERNEL cordee_other(cd_lane *lane, const __grid_constant__ cd::Work<CD_OPERAND_BYTES> given)
 {

@@ -7,8 +7,19 @@
 #include "shm/ring.h"
 #include "shm/wait.h"
 
+/* It only picks the kernel, which looks for itself. So it may go stale in a graph. */
+static bool is_symmetric(const struct cd_cuda *cuda, const struct cd_command *command)
+{
+    uint64_t id;
+
+    return command->signature.op == CORDEE_OP_ALLREDUCE && command->in != command->out &&
+           cd_find_window(&cuda->base, cd_source_of(command, (uint32_t)cuda->base.rank), &id);
+}
+
 static void plan(struct cd_cuda *cuda, int channel, struct cd_work *work)
 {
+    if (cd_load(&cuda->has_windows) && is_symmetric(cuda, &work->command))
+        work->command.flags |= CD_SYMMETRIC;
     cd_plan(&work->command, &work->operands, &cuda->terms, work->command.signature.op);
     work->command.id = ++cuda->channels[channel].last_id;
 }
@@ -112,9 +123,11 @@ cordee_status cd_cuda_launch(struct cd_backend *backend, int channel, struct cd_
     cd_store(&cuda->used_streams, true);
     if (captured)
         cd_store(&cuda->exposed, true);
+    unsigned sum = cd_sum_index(cuda->terms.ranks, command->signature.type);
     if (result == CUDA_SUCCESS)
-        result = launch(cuda, cuda->device->routines[command->routine], command->signature.blocks,
-                        32u * command->warps, stream, true, (void *[]){&lane, work});
+        result =
+            launch(cuda, cuda->device->routines[command->routine][sum], command->signature.blocks,
+                   32u * command->warps, stream, true, (void *[]){&lane, work});
     cd_device_leave(pushed);
     if (result == CUDA_SUCCESS && !captured)
         cd_store(&port->launched, port->launched + 1);

@@ -2,6 +2,7 @@
 /* Writing what kernels find in device memory: the lanes and the windows. */
 #include "kernels/cuda/backend.h"
 
+#include "shm/atomic.h"
 #include "shm/clock.h"
 
 static cordee_status upload(const struct cd_cuda *cuda, const void *to, const void *pinned,
@@ -116,7 +117,7 @@ static cordee_status publish(struct cd_cuda *cuda, int index)
         CD_TRY(upload(cuda, &cuda->state->lanes[channel].wiring.windows, &wiring->windows,
                       sizeof(void *)));
     }
-    cuda->has_windows = true;
+    cd_store(&cuda->has_windows, true);
     return cd_cuda_settle(cuda, cd_now() + CD_COPY_LIMIT);
 }
 

@@ -61,7 +61,7 @@ CD_RULE void normalise_row(const cordee_norm *norm, size_t row, unsigned type)
         totals[at / CD_NORM_CHUNK % LANES] += add_residual(norm, start + at, CD_NORM_CHUNK, type);
     if (rest)
         totals[whole / CD_NORM_CHUNK % LANES] += add_residual(norm, start + whole, rest, type);
-    float scale = cd_norm_scale(norm, fold_in_halves(totals));
+    float scale = cd_norm_scale(norm, fold_in_halves(totals), cd_norm_per_element(norm));
 
     for (size_t at = 0; at < whole; at += CD_NORM_CHUNK)
         scale_chunk(norm, start, at, CD_NORM_CHUNK, scale, type);

@@ -34,27 +34,22 @@ static uint64_t poll_offers(void *context)
 
 bool cd_host_agree_on_window(struct cd_host_call *call)
 {
-    const struct cd_window *windows = call->lane->host->base.windows;
     struct cd_post *post = &call->lane->outboxes[call->rank]->posts[call->sequence % 2];
+    uint64_t id;
 
     call->source = cd_source_of(call->command, (uint32_t)call->rank);
-    for (int i = 0; i < CD_MAX_WINDOWS && call->peers && call->source.bytes >= LEAST_BYTES; i++) {
-        uint64_t id = cd_acquire(&windows[i].id);
-        const char *base = windows[i].bases[call->rank];
+    if (!call->peers || call->source.bytes < LEAST_BYTES ||
+        !(call->window = cd_find_window(&call->lane->host->base, call->source, &id)))
+        return true;
+    struct offers offers = {
+        call, cd_window_token(id, call->source, call->window->bases[call->rank]), call->peers};
 
-        if (!id || !cd_lies_in(call->source, base, windows[i].bytes))
-            continue;
-        struct offers offers = {call, cd_window_token(id, call->source, base), call->peers};
-
-        call->window = &windows[i];
-        call->in_place = true;
-        post->window = offers.token;
-        /* Orders the source's contents before the offer. */
-        cd_release(&post->offered, call->sequence);
-        cd_wake(call->waiter.region, call->rank, call->lane->channel, call->peers);
-        return cd_host_wait(call, poll_offers, &offers);
-    }
-    return true;
+    call->in_place = true;
+    post->window = offers.token;
+    /* Orders the source's contents before the offer. */
+    cd_release(&post->offered, call->sequence);
+    cd_wake(call->waiter.region, call->rank, call->lane->channel, call->peers);
+    return cd_host_wait(call, poll_offers, &offers);
 }
 
 const char *cd_host_source(const struct cd_host_call *call, int rank)

@@ -78,23 +78,13 @@ CD_OPERATION(cd_fsub, -, "sub.rn.f32")
 CD_OPERATION(cd_fmul, *, "mul.rn.f32")
 CD_OPERATION(cd_fdiv, /, "div.rn.f32")
 
-CD_RULE float cd_fsqrt(float a)
+/* Correctly rounded, so that processors agree. Only the library's own kernels use it. */
+CD_RULE float cd_frsqrt(float a)
 {
 #ifdef __CUDA_ARCH__
-    asm("sqrt.rn.f32 %0, %0;" : "+f"(a));
-    return a;
+    return __frsqrt_rn(a);
 #else
-    return sqrtf(a);
-#endif
-}
-
-CD_RULE float cd_freciprocal(float a)
-{
-#ifdef __CUDA_ARCH__
-    asm("rcp.rn.f32 %0, %0;" : "+f"(a));
-    return a;
-#else
-    return 1.0f / a;
+    return (float)(1 / sqrt((double)a));
 #endif
 }
 
@@ -162,6 +152,45 @@ CD_RULE uint32_t cd_narrow(unsigned type, float value)
     if (type == CORDEE_F16)
         return cd_to_f16(value);
     return type == CORDEE_BF16 ? cd_to_bf16(value) : cd_float_bits(value);
+}
+
+/* Two elements of a 16-bit type, which a GPU rounds in one instruction. */
+CD_RULE uint32_t cd_narrow_pair(unsigned type, float first, float second)
+{
+#ifdef __CUDA_ARCH__
+    uint32_t pair;
+
+    if (type == CORDEE_F16)
+        asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+    else
+        asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+    return pair;
+#else
+    return cd_narrow(type, first) | cd_narrow(type, second) << 16;
+#endif
+}
+
+/* Element i of a word of an fp32 type. It works on the word's halves, as a GPU does. */
+CD_RULE float cd_word_element(unsigned type, uint64_t word, unsigned i)
+{
+    unsigned at = i * 8 * cd_type_size(type);
+    uint32_t half = (uint32_t)(word >> (at & 32));
+
+#ifdef __CUDA_ARCH__
+    asm("" : "+r"(half)); /* or the compiler goes back to shifting the whole word */
+#endif
+    if (type == CORDEE_BF16 && at % 32)
+        return cd_float(half & 0xffff0000);
+    return cd_widen(type, half >> at % 32);
+}
+
+/* A word's elements, rounded: two of f32, or four of a 16-bit type. */
+CD_RULE uint64_t cd_word_of(unsigned type, const float *elements)
+{
+    if (type == CORDEE_F32)
+        return (uint64_t)cd_float_bits(elements[1]) << 32 | cd_float_bits(elements[0]);
+    return (uint64_t)cd_narrow_pair(type, elements[2], elements[3]) << 32 |
+           cd_narrow_pair(type, elements[0], elements[1]);
 }
 
 /*

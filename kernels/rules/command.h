@@ -11,11 +11,12 @@
 #define CD_ROUND_BITS 28
 
 enum cd_command_flags {
-    CD_DOOMED = 1,   /* the group is faulted already: only zero the outputs */
-    CD_TRIAL = 2,    /* the self-test, which runs while an old fault may still be latched */
-    CD_LAUNCHED = 4, /* counted in cd_port.launched */
-    CD_FAR = 8,      /* it deals with memory outside this GPU, or with a kernel that is running */
-    CD_QUEUED = 16,  /* it was submitted behind another, so more are likely to follow */
+    CD_DOOMED = 1,     /* the group is faulted already: only zero the outputs */
+    CD_TRIAL = 2,      /* the self-test, which runs while an old fault may still be latched */
+    CD_LAUNCHED = 4,   /* counted in cd_port.launched */
+    CD_FAR = 8,        /* it deals with memory outside this GPU, or with a kernel that is running */
+    CD_QUEUED = 16,    /* it was submitted behind another, so more are likely to follow */
+    CD_SYMMETRIC = 32, /* a hint: peers could read its input in place */
 };
 
 /* How a channel's executor treats calls. */
@@ -46,7 +47,7 @@ struct cd_command {
     /* The CUDA backend's plan. */
     uint16_t id; /* tells this call's blocks from another's */
     uint8_t algorithm;
-    uint8_t parts; /* blocks per row */
+    uint8_t parts; /* blocks per row; but see cd_plan_rounds() */
     uint8_t warps;
     uint8_t routine;
     uint32_t slice;   /* bytes of scratch per block and peer */

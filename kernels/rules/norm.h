@@ -24,47 +24,44 @@ CD_RULE uint32_t cd_norm_chunks(const cordee_norm *norm)
     return (cd_norm_row_bytes(norm) + CD_NORM_CHUNK - 1) / CD_NORM_CHUNK;
 }
 
-CD_RULE float cd_word_element(unsigned type, uint64_t word, unsigned i)
-{
-    return cd_widen(type, (uint32_t)(word >> i * 8 * cd_type_size(type)));
-}
-
-CD_RULE uint64_t cd_element_word(unsigned type, float value, unsigned i)
-{
-    return (uint64_t)cd_narrow(type, value) << i * 8 * cd_type_size(type);
-}
-
 /* r = round(sum + residual). Adds its squares to *squares. Past a row's end, both words are 0. */
 CD_RULE uint64_t cd_add_residual(unsigned type, uint64_t sum, uint64_t residual, float *squares)
 {
-    uint64_t r = 0;
+    unsigned count = 8 / cd_type_size(type);
+    float exact[4] = {0};
 
-    for (unsigned i = 0; i < 8 / cd_type_size(type); i++) {
-        float exact = cd_fadd(cd_word_element(type, sum, i), cd_word_element(type, residual, i));
+    for (unsigned i = 0; i < 4; i++)
+        if (i < count)
+            exact[i] = cd_fadd(cd_word_element(type, sum, i), cd_word_element(type, residual, i));
+    uint64_t r = cd_word_of(type, exact);
 
-        r |= cd_element_word(type, exact, i);
+    for (unsigned i = 0; i < count; i++) {
         float rounded = cd_word_element(type, r, i);
+
         *squares = cd_fadd(*squares, cd_fmul(rounded, rounded));
     }
     return r;
 }
 
-/* A rounded root and quotient, where rsqrt would differ between processors. */
-CD_RULE float cd_norm_scale(const cordee_norm *norm, float squares)
+CD_RULE float cd_norm_per_element(const cordee_norm *norm)
 {
-    return cd_freciprocal(cd_fsqrt(cd_fadd(cd_fdiv(squares, (float)norm->width), norm->epsilon)));
+    return cd_fdiv(1, (float)(uint32_t)norm->width);
+}
+
+CD_RULE float cd_norm_scale(const cordee_norm *norm, float squares, float per_element)
+{
+    return cd_frsqrt(cd_fadd(cd_fmul(squares, per_element), norm->epsilon));
 }
 
 CD_RULE uint64_t cd_scale_word(unsigned type, uint64_t r, uint64_t weight, float scale, float bias)
 {
-    uint64_t y = 0;
+    float y[4] = {0};
 
-    for (unsigned i = 0; i < 8 / cd_type_size(type); i++)
-        y |= cd_element_word(type,
-                             cd_fmul(cd_fmul(cd_word_element(type, r, i), scale),
-                                     cd_fadd(cd_word_element(type, weight, i), bias)),
-                             i);
-    return y;
+    for (unsigned i = 0; i < 4; i++)
+        if (i < 8 / cd_type_size(type))
+            y[i] = cd_fmul(cd_fmul(cd_word_element(type, r, i), scale),
+                           cd_fadd(cd_word_element(type, weight, i), bias));
+    return cd_word_of(type, y);
 }
 
 #endif

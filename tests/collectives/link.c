@@ -21,9 +21,11 @@ static struct cd_command plan_sum(const struct cd_link *link, uint32_t ranks, si
 TEST(packets_give_way_sooner_on_a_slower_link)
 {
     ck_assert_int_eq(plan_sum(&pcie, 2, 50000).algorithm, CD_PACKETS);
-    ck_assert_int_eq(plan_sum(&pcie, 2, 50004).algorithm, CD_BULK);
+    ck_assert_int_eq(plan_sum(&pcie, 2, 50004).algorithm, CD_PACKETS_OR_PULL);
+    ck_assert_int_eq(plan_sum(&pcie, 2, 100004).algorithm, CD_BULK);
     ck_assert_int_eq(plan_sum(&nvlink, 2, KIB(384)).algorithm, CD_PACKETS);
-    ck_assert_int_eq(plan_sum(&pcie, 4, KIB(80)).algorithm, CD_PACKETS_TWICE);
+    ck_assert_int_eq(plan_sum(&pcie, 4, KIB(80)).algorithm, CD_PACKETS_OR_PULL);
+    ck_assert_int_eq(plan_sum(&pcie, 5, KIB(80)).algorithm, CD_PACKETS_TWICE);
     ck_assert_int_eq(plan_sum(&nvlink, 4, KIB(80)).algorithm, CD_PACKETS);
     ck_assert_int_eq(plan_sum(&(struct cd_link){1, 1, 1, 1, 4}, 2, KIB(10)).algorithm, CD_PACKETS);
 }
@@ -33,6 +35,19 @@ TEST(a_large_call_takes_only_the_blocks_that_fill_the_link)
     ck_assert_int_eq(plan_sum(&pcie, 2, MIB(16)).signature.blocks, 32);
     ck_assert_int_eq(plan_sum(&nvlink, 2, MIB(16)).signature.blocks, 48);
     ck_assert_int_eq(plan_sum(&nvlink, 8, MIB(16)).signature.blocks, CD_MAX_BLOCKS);
+}
+
+TEST(what_a_round_sends_fits_the_scratch)
+{
+    for (uint32_t ranks = 1; ranks <= CORDEE_MAX_GPU_RANKS; ranks++)
+        for (size_t bytes = MIB(1); bytes < MIB(200); bytes += bytes / 28 * 4) {
+            struct cd_command command = plan_sum(&nvlink, ranks, bytes);
+
+            ck_assert_uint_gt(command.longest, 0);
+            ck_assert_uint_le(command.longest * (ranks == 2 ? 2 : 1), command.slice);
+            ck_assert_uint_le(command.longest * command.parts,
+                              command.slice * (ranks > 1 ? ranks - 1 : 2));
+        }
 }
 
 static cordee_info agreed_info(const struct team *team)

@@ -1,13 +1,18 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
  * Reading the peers' symmetric buffers in place, while a rank that fails zeroes its own:
- * reads_in_place() in kernels/cuda/routines/wire.cuh, check_sources() in call.cuh and report() in
- * failure.cuh; kernels/host/window.c, poll_quitters() in round.c and fail() in execute.c.
+ * kernels/cuda/routines/window.cuh and report() in failure.cuh. With HOST, a rank looks for a quit
+ * before its flag: kernels/host/window.c, poll_quitters() in round.c and fail() in execute.c. With
+ * SPLIT, a flag hands on a sum of what was read.
  *
  *     holds RANKS=2
  *     holds RANKS=3
+ *     holds RANKS=3 SPLIT
+ *     holds RANKS=2 HOST
+ *     holds RANKS=3 HOST SPLIT
  *     fails RANKS=2 NO_FENCE_BEFORE_OFFER: stale_data
  *     fails RANKS=2 NO_QUIT: stale_data
+ *     fails RANKS=2 HOST NO_QUIT: stale_data
  *     fails RANKS=2 NO_FENCE_AFTER_QUIT: stale_data
  *     fails RANKS=2 NO_WAIT_FOR_READERS: stale_data
  */
@@ -23,7 +28,7 @@
 #define ACTORS RANKS
 #define SYMMETRIC
 
-mtype = { INPUT, ZEROS, REUSED };
+mtype = { INPUT, ZEROS, REUSED, RIGHT, WRONG };
 #define is_set(value) (value)
 #define has_offered(peer) comes(offer(peer), is_set)
 #define has_flagged(peer) comes(flag(peer), is_set)
@@ -57,10 +62,10 @@ active [RANKS] proctype rank() UNTIL_CRASH
     fi;
     atomic { each_peer(load(buffer(i), got); right = right && got == INPUT) }
     atomic {
-#ifndef NO_QUIT
+#if defined(HOST) && !defined(NO_QUIT)
         check_sources();
 #endif
-        store(flag(ME), true)
+        store(flag(ME), (right -> RIGHT : WRONG))
     }
     if
 #ifdef NO_WAIT_FOR_READERS
@@ -70,6 +75,12 @@ active [RANKS] proctype rank() UNTIL_CRASH
 #endif
     :: faulted -> goto fail
     fi;
+#ifdef SPLIT
+    atomic { each_peer(right = right && seen(flag(i)) == RIGHT) }
+#endif
+#if !defined(HOST) && !defined(NO_QUIT)
+    atomic { check_sources() }
+#endif
     atomic { must(right, stale_data); store(buffer(ME), REUSED); finish(); goto leave }
 fail:
     atomic {

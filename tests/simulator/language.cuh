@@ -44,6 +44,20 @@ std::common_type_t<A, B> max(A a, B b)
     return std::max<std::common_type_t<A, B>>(a, b);
 }
 
+inline unsigned __brev(unsigned word)
+{
+    unsigned reversed = 0;
+
+    for (int bit = 0; bit < 32; bit++)
+        reversed = reversed << 1 | (word >> bit & 1);
+    return reversed;
+}
+
+inline unsigned __umulhi(unsigned a, unsigned b)
+{
+    return unsigned(uint64_t(a) * b >> 32);
+}
+
 inline int __clz(int word)
 {
     return word ? __builtin_clz(unsigned(word)) : 32;

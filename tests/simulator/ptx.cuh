@@ -31,9 +31,9 @@ void poke(T *to, std::remove_cv_t<T> value)
 #define acquire_local peek
 #define release poke
 #define release_local poke
-#define add atomicAdd
 #define add_release atomicAdd
 #define fence sim_yield
+#define sync_and __syncthreads_and
 
 inline void peek_pair(const void *from, uint64_t &first, uint64_t &second)
 {
@@ -50,6 +50,12 @@ inline void poke_pair(void *to, uint64_t first, uint64_t second)
 inline uint64_t peek_shared(const volatile uint64_t &word)
 {
     return peek(&word);
+}
+
+inline void add(uint64_t *word, uint64_t amount)
+{
+    if (word)
+        atomicAdd(word, amount);
 }
 
 inline uint64_t fetch_add_if(bool wanted, uint64_t *word, uint64_t amount)
@@ -71,6 +77,10 @@ inline uint64_t now()
 {
     sim_yield();
     return sim_now();
+}
+
+inline void spend(uint32_t)
+{
 }
 
 inline uint64_t launch_id()

@@ -3,14 +3,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "kernels/cuda/routines/lane.h"
 #include "service/group.h"
 #include "service/window.h"
 #include "tests/symmetric/rig/memory.h"
 
 /* Enough for the bulk path. The second count leaves every share ragged. */
-static const size_t counts[] = {160000, 160001};
+static const size_t counts[] = {200000, 200001};
 
-#define HALF (6 * MIB) /* of a buffer: inputs lie in the first, and outputs in the second */
+#define HALF (7 * MIB)
 
 enum form {
     ALLREDUCE,
@@ -27,6 +28,7 @@ enum form {
 struct trial {
     struct spread spread;
     enum form form;
+    size_t half; /* of a buffer: inputs lie in the first, and outputs in the second */
     size_t count;
     size_t skew; /* each rank's buffers start this much later than the one before's */
 };
@@ -47,7 +49,7 @@ static float *out_of(const struct trial *trial, int rank)
     bool in_place = trial->form == ALLREDUCE_IN_PLACE || trial->form == ALLGATHER_IN_PLACE ||
                     trial->form == BROADCAST_IN_PLACE;
 
-    return offset_by(in_of(trial, rank), in_place ? 0 : HALF);
+    return offset_by(in_of(trial, rank), in_place ? 0 : trial->half);
 }
 
 static cordee_status issue(struct rank *rank, const cordee_call *call, void *context)
@@ -101,7 +103,7 @@ static float expected(const struct trial *trial, int rank, size_t i)
 static size_t run(struct team *team, struct trial *trial)
 {
     enum mode mode = team->ranks->mode;
-    size_t total = trial->count * (size_t)team->size, wrong = 0;
+    size_t total = trial->count * (size_t)(trial->form <= REDUCE ? 1 : team->size), wrong = 0;
     float *values = calloc(total, sizeof(*values));
 
     ck_assert_ptr_nonnull(values);
@@ -131,7 +133,8 @@ TEST_IN(BOTH_BACKENDS, every_form_is_right_in_place_and_when_offsets_differ)
 
     for (size_t i = 0; i < sizeof(sizes) / sizeof(*sizes); i++) {
         struct team *team = team_create(mode, sizes[i], NULL);
-        struct trial trial = {.spread = spread_open(team->ranks, sizes[i], 0, 2 * HALF)};
+        struct trial trial = {.spread = spread_open(team->ranks, sizes[i], 0, 2 * HALF),
+                              .half = HALF};
 
         for (int variant = 0; variant < 3 * FORMS; variant++) {
             trial.form = variant % FORMS;
@@ -146,12 +149,48 @@ TEST_IN(BOTH_BACKENDS, every_form_is_right_in_place_and_when_offsets_differ)
     }
 }
 
+/* On so slow a link, MIDDLING elements lie between one shot of packets and bulk. */
+static const cordee_options slow_link = {.link_gbs = 1};
+#define MIDDLING 6000
+
+static void sum_in_every_way(enum mode mode, int ranks, const cordee_options *options, size_t count)
+{
+    struct team *team = team_create(mode, ranks, options);
+    size_t half = (count / MIB + 1) * MIB * sizeof(float);
+    struct trial trial = {.spread = spread_open(team->ranks, ranks, 0, 2 * half), .half = half};
+
+    for (int variant = 0; variant < 8; variant++) {
+        trial.form = variant % 2 ? ALLREDUCE_IN_PLACE : ALLREDUCE;
+        trial.count = count + (variant / 2 == 2);
+        trial.skew = variant / 2 == 3 ? 256 : 0;
+        for (int rank = 0; rank < ranks && on_gpu(mode); rank++)
+            team->ranks[rank].mode = (variant / 2 + rank) % 2 ? MODE_STREAM : mode;
+        ck_assert_uint_eq(run(team, &trial), 0);
+    }
+    spread_close(&trial.spread);
+    team_destroy(team);
+}
+
+TEST_IN(BOTH_BACKENDS, a_middling_sum_is_right_whether_or_not_it_is_pulled)
+{
+    for (int ranks = 1; ranks <= 5; ranks++)
+        sum_in_every_way(mode, ranks, &slow_link, MIDDLING);
+}
+
+/* Long enough for every place in the scratch to be used again. */
+TEST_WITHIN(120, BOTH_BACKENDS, a_long_sum_is_right)
+{
+    for (int ranks = 1; ranks <= 3; ranks++)
+        sum_in_every_way(mode, ranks, NULL, 7 * MIB);
+}
+
 /* Each rank is told that a decoy is its peer's buffer. Only a call that skips staging can notice.
  */
 TEST_IN(BOTH_BACKENDS, no_form_is_staged)
 {
-    struct team *team = team_create(mode, 2, NULL);
-    struct trial trial = {.spread = spread_open(team->ranks, 2, 0, 2 * HALF), .count = counts[0]};
+    struct team *team = team_create(mode, 2, &slow_link);
+    struct trial trial = {
+        .spread = spread_open(team->ranks, 2, 0, 2 * HALF), .half = HALF, .count = counts[0]};
     char *decoy = buffer_alloc(mode, 2 * HALF);
     uint32_t id = (uint32_t)team->groups[0]->backend->windows[0].id;
 
@@ -165,7 +204,56 @@ TEST_IN(BOTH_BACKENDS, no_form_is_staged)
     }
     for (trial.form = 0; trial.form < FORMS; trial.form++)
         ck_assert_uint_gt(run(team, &trial), trial.count / 2);
+    trial.form = ALLREDUCE;
+    trial.count = on_gpu(mode) ? MIDDLING : trial.count;
+    ck_assert_uint_gt(run(team, &trial), trial.count / 2);
     spread_close(&trial.spread);
     buffer_free(mode, decoy);
     team_destroy(team);
+}
+
+/* As if the next rank had failed after its last flag. quitting.c has the host's case for real. */
+static void plant_quit(const struct team *team, int rank)
+{
+    enum mode mode = team->ranks[rank].mode;
+    cordee_device_handle handle;
+    struct cd_wiring wiring;
+
+    expect_ok(cordee_get_device_handle(team->groups[rank], 0, CORDEE_DEVICE_PROTOCOL, &handle));
+    buffer_copy(mode, &wiring, handle.lane, sizeof(wiring));
+    struct cd_inbox *inbox = (struct cd_inbox *)wiring.inboxes[rank];
+
+    buffer_fill(mode, &inbox->quit[(rank + 1) % team->size], 1, sizeof(inbox->quit[0]));
+}
+
+TEST_IN(ON_STREAM, no_rank_succeeds_with_what_it_read_from_one_that_quit)
+{
+    static const struct {
+        int ranks;
+        enum form form;
+        size_t count;
+    } cases[] = {{2, ALLREDUCE, 200000},
+                 {2, ALLREDUCE_IN_PLACE, 200000},
+                 {2, ALLGATHER, 200000},
+                 {3, ALLREDUCE, 200000},
+                 {3, ALLREDUCE, MIDDLING}};
+
+    for (size_t i = 0; i < sizeof(cases) / sizeof(*cases); i++) {
+        struct team *team = team_create(mode, cases[i].ranks, &slow_link);
+        struct trial trial = {.spread = spread_open(team->ranks, team->size, 0, 2 * HALF),
+                              .form = cases[i].form,
+                              .half = HALF,
+                              .count = cases[i].count};
+
+        ck_assert_uint_eq(run(team, &trial), 0);
+        for (int rank = 0; rank < team->size; rank++) {
+            plant_quit(team, rank);
+            expect_ok(cordee_set_timeout(team->groups[rank], CORDEE_MS(200)));
+        }
+        team_run(team, issue, &trial, CORDEE_FAULT_TIMEOUT);
+        for (int rank = 0; rank < team->size; rank++)
+            ck_assert(buffer_is_all(mode, out_of(&trial, rank), 0, trial.count * sizeof(float)));
+        spread_close(&trial.spread);
+        team_destroy(team);
+    }
 }

@@ -30,9 +30,16 @@ CD_INLINE uint64_t join(uint32_t high, uint32_t low)
 struct Packets {
     uint64_t first, second;
 
+    CD_INLINE static Packets of(uint32_t epoch, uint64_t payload)
+    {
+        return {join(epoch, uint32_t(payload)), join(epoch, high(payload))};
+    }
+
     CD_INLINE static void send(void *to, uint32_t epoch, uint64_t payload)
     {
-        poke_pair(to, join(epoch, uint32_t(payload)), join(epoch, high(payload)));
+        Packets packets = of(epoch, payload);
+
+        poke_pair(to, packets.first, packets.second);
     }
 
     CD_INLINE static Packets read(const void *from)
@@ -45,7 +52,7 @@ struct Packets {
 
     CD_INLINE bool are_of(uint32_t epoch) const
     {
-        return high(first) == epoch && high(second) == epoch;
+        return (high(first) == epoch) & (high(second) == epoch);
     }
 
     CD_INLINE uint64_t payload() const
@@ -136,32 +143,45 @@ CD_INLINE void in_stretches(uint64_t bytes, Body body)
         body(done, uint32_t(cd_window(bytes, done, LIMIT)));
 }
 
-/* The block's first `threads` copy together. */
-CD_INLINE void copy(void *to, const void *from, uint64_t bytes, uint32_t threads)
+/* Threads that share a job, and this one's place among them. */
+struct Crew {
+    uint32_t thread, threads;
+};
+
+/* For whole, aligned units. Each thread loads DEPTH of them before it stores any. */
+template <uint32_t DEPTH>
+CD_INLINE void copy_units(void *to, const void *from, uint32_t bytes, Crew crew)
 {
-    constexpr uint32_t DEPTH = 8;
+    uint32_t step = crew.threads * 16;
+
+    keep(to);
+    keep(from);
+#pragma unroll 1
+    for (uint32_t first = crew.thread * 16; first < bytes; first += DEPTH * step) {
+        Unit<2> units[DEPTH];
+
+#pragma unroll
+        for (uint32_t i = 0, at = first; i < DEPTH; i++, at += step)
+            units[i] = at < bytes ? load<2, true>(from, at, bytes) : Unit<2>{};
+#pragma unroll
+        for (uint32_t i = 0, at = first; i < DEPTH; i++, at += step)
+            if (at < bytes)
+                store<true>(to, at, bytes, units[i]);
+    }
+}
+
+CD_INLINE void copy(void *to, const void *from, uint64_t bytes, Crew crew)
+{
     bool aligned = (uintptr_t(to) | uintptr_t(from)) % 16 == 0;
 
     in_stretches(bytes, [&](uint64_t done, uint32_t size) {
         const char *source = static_cast<const char *>(from) + done;
         char *target = static_cast<char *>(to) + done;
-        uint32_t step = threads * 16, whole = aligned ? size / 16 * 16 : 0;
+        uint32_t whole = aligned ? size / 16 * 16 : 0;
 
+        copy_units<8>(target, source, whole, crew);
 #pragma unroll 1
-        for (uint32_t at = threadIdx.x * 16; at < whole; at += DEPTH * step) {
-            Unit<2> units[DEPTH];
-
-#pragma unroll
-            for (uint32_t i = 0; i < DEPTH; i++)
-                units[i] =
-                    at + i * step < whole ? load<2, true>(source, at + i * step, size) : Unit<2>{};
-#pragma unroll
-            for (uint32_t i = 0; i < DEPTH; i++)
-                if (at + i * step < whole)
-                    store<true>(target, at + i * step, size, units[i]);
-        }
-#pragma unroll 1
-        for (uint32_t at = whole + threadIdx.x * 8; at < size; at += threads * 8)
+        for (uint32_t at = whole + crew.thread * 8; at < size; at += crew.threads * 8)
             store(target, at, size, load<1>(source, at, size));
     });
 }

@@ -29,6 +29,16 @@ CD_INLINE uint32_t lane_id()
     return threadIdx.x % WARP;
 }
 
+CD_INLINE Crew all_workers()
+{
+    return {threadIdx.x, workers()};
+}
+
+CD_INLINE Crew all_threads()
+{
+    return {threadIdx.x, blockDim.x};
+}
+
 /* A barrier that does not wait for the clerk, who may be waiting for a peer. */
 CD_INLINE void sync_workers()
 {
@@ -48,7 +58,7 @@ struct alignas(16) Block {
     cd_wiring wiring;
     cd_cursor cursor; /* as it was before the call under way */
     cd_lane *lane;
-    uint64_t entry; /* what it added to the claim word */
+    uint64_t entries; /* what its call's blocks add to the claim word */
     uint32_t index;
     uint32_t count;
     uint32_t entered; /* blocks of its call that came before it */
@@ -59,7 +69,8 @@ struct alignas(16) Block {
     uint8_t kind, culprit, other;
 
     cd_signature signatures[MAX_RANKS];
-    const char *sources[MAX_RANKS]; /* peers' buffers, where they are read in place */
+    uint64_t offer;                 /* its token for reading in place, or 0: see window.cuh */
+    const char *sources[MAX_RANKS]; /* where each rank's bulk data is read */
     union {
         cd_share shares[MAX_RANKS];
         Move moves[CORDEE_MAX_TRANSFERS];
@@ -73,20 +84,27 @@ struct alignas(16) Block {
      *
      * The clerk does this, so that the workers' first loads overlap it. A barrier must follow.
      */
-    CD_INLINE void enter(cd_lane *to, uint32_t block, uint32_t blocks, uint32_t id)
+    template <class Start>
+    CD_INLINE void enter(cd_lane *to, uint32_t block, uint32_t blocks, uint32_t id, Start start)
     {
         constexpr uint32_t WIRING = sizeof(cd_wiring) / 8, WORDS = WIRING + sizeof(cd_cursor) / 8;
         uint32_t i = lane_id();
+        uint64_t *from =
+            reinterpret_cast<uint64_t *>(to) + (i < WIRING ? i : WIRING + 2 * block + i % 2);
+        uint64_t *claim = &to->claim + i, entry = join(id + i, 1 << 16) + 1;
 
         if (!is_clerk())
             return;
-        uint64_t word =
-            peek(reinterpret_cast<uint64_t *>(to) + (i < WIRING ? i : WIRING + 2 * block + i % 2));
-        uint64_t before = fetch_add_if(i == 0, &to->claim + i, join(id, 1 << 16) + 1);
+        keep(from);
+        keep(claim);
+        keep(entry);
+        start();
+        /* In this order, or the compiler may put the atomic behind a wait for the load. */
+        uint64_t before = fetch_add_if(i == 0, claim, entry), word = peek(from);
 
         if (i == 0) {
             lane = to;
-            entry = join(id, 1 << 16);
+            entries = join(id, 1 << 16) * blocks;
             index = block;
             count = blocks;
             reports = false;
@@ -115,27 +133,46 @@ struct alignas(16) Block {
         other = uint8_t(second);
         return reports = true;
     }
+};
 
-    /* The clerk. Blocks that took no part get their cursors advanced by those that did. */
-    CD_INLINE void leave(cd_cursor next)
+/* The clerk's way out of the channel. Blocks that took no part get their cursors advanced too. */
+struct Departure {
+    cd_cursor *cursors[2];
+    uint64_t *claim;
+    uint64_t amount;
+
+    CD_INLINE static Departure of(cd_lane *lane, uint32_t index, uint32_t count)
     {
-        uint32_t first = index + lane_id() * count, second = first + WARP * count;
-        cd_lane *from = lane;
+        Departure way;
 
-        __builtin_assume(__isGlobal(from));
-        if (first < CD_MAX_BLOCKS)
-            from->cursors[first] = next;
-        if (second < CD_MAX_BLOCKS)
-            from->cursors[second] = next;
-        if (lane_id() == 0)
-            add(&from->claim + lane_id(), -(1 + select(entered + 1 == count, entry * count, 0)));
+#pragma unroll
+        for (uint32_t i = 0; i < 2; i++) {
+            uint32_t other = index + (lane_id() + i * WARP) * count;
+
+            keep(way.cursors[i] = &lane->cursors[other < CD_MAX_BLOCKS ? other : index]);
+        }
+        keep(way.claim = lane_id() == 0 ? &lane->claim : nullptr);
+        return way;
+    }
+
+    /* Once the block has entered. */
+    CD_INLINE void prepare(const Block &block)
+    {
+        keep(amount = ~select(block.entered + 1 == block.count, block.entries, 0));
+    }
+
+    CD_INLINE void take(Block &, cd_cursor next, bool) const
+    {
+        poke_pair(cursors[0], next.sequence, next.calls);
+        poke_pair(cursors[1], next.sequence, next.calls);
+        add(claim, amount);
     }
 };
 
 static_assert(offsetof(Block, cursor) == sizeof(cd_wiring) &&
                   offsetof(cd_lane, cursors) == sizeof(cd_wiring),
               "enter() loads both as one array");
-static_assert(CD_MAX_BLOCKS <= 2 * WARP, "leave() writes two cursors a lane");
+static_assert(CD_MAX_BLOCKS <= 2 * WARP, "a departure writes two cursors a lane");
 
 } // namespace cd
 

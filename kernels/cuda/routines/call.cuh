@@ -13,6 +13,13 @@ namespace cd
  */
 constexpr uint8_t UNJUDGED = 0xff, UNJUDGED_PAIR = 0xfe;
 
+/* Reads shared memory here, beside other reads, and not behind the branch that needs the value. */
+template <class T>
+CD_INLINE T at_once(const T &shared)
+{
+    return *static_cast<const volatile T *>(&shared);
+}
+
 struct Call {
     Block &block;
     const cd_command &command;
@@ -23,14 +30,34 @@ struct Call {
     uint32_t suspicion = 0;
 
     CD_INLINE Call(Block &block, const cd_command &command)
-        : block(block), command(command), rank(block.wiring.rank), ranks(block.wiring.ranks),
-          index(block.index), epoch(uint32_t(block.cursor.sequence) + 1)
+        : block(block), command(command), rank(at_once(block.wiring.rank)),
+          ranks(at_once(block.wiring.ranks)), index(at_once(block.index)),
+          epoch(at_once(*reinterpret_cast<const uint32_t *>(&block.cursor.sequence)) + 1)
     {
     }
 
     CD_INLINE uint32_t peers() const
     {
         return ((1u << ranks) - 1) & ~(1u << rank);
+    }
+
+    /* FEWEST is how many ranks the group is known to have. */
+    template <int FEWEST = 1>
+    CD_INLINE bool has(uint32_t other) const
+    {
+        return other < FEWEST || other < ranks;
+    }
+
+    template <int FEWEST = 1>
+    CD_INLINE bool is_peer(uint32_t other) const
+    {
+        return (other != rank) & has<FEWEST>(other);
+    }
+
+    /* The rank so many places after this one, in a circle. */
+    CD_INLINE uint32_t after(uint32_t places) const
+    {
+        return rank + places - (rank + places >= ranks ? ranks : 0);
     }
 
     CD_INLINE cd_inbox *inbox(uint32_t owner) const
@@ -40,25 +67,33 @@ struct Call {
 
     CD_INLINE cd_mark *mark(uint32_t owner, uint32_t sender) const
     {
-        return &inbox(owner)->marks[epoch % 2][sender][index];
+        uint32_t place = (epoch % 2 * MAX_RANKS + sender) * CD_MAX_BLOCKS + index;
+
+        return &inbox(owner)->marks[0][0][0] + place;
     }
 
-    /* Waits until poll(), which gives the ranks that are still missing, gives none. */
-    template <class Poll>
-    CD_INLINE bool await(Poll poll)
+    /* Waits until poll() is true. After one that was not, missing() gives the late ranks. */
+    template <class Poll, class Missing>
+    CD_INLINE bool await(Poll poll, Missing missing)
     {
         Waiter waiter;
-        uint32_t missing;
+        bool arrived;
 
 #pragma unroll 1
         for (uint32_t polls = 0; polls < FAST_POLLS; polls++)
-            if (CD_LIKELY(!poll()))
+            if (CD_LIKELY(poll()))
                 return true;
-        while ((missing = poll()) && waiter.endure(block, command, round, missing))
+        while (!(arrived = poll()) && waiter.endure(block, command, round, missing()))
             continue;
         waiter.finish(block);
-        ok &= !missing;
-        return !missing;
+        ok &= arrived;
+        return arrived;
+    }
+
+    template <class Poll>
+    CD_INLINE bool await_rank(uint32_t peer, Poll poll)
+    {
+        return await(poll, [&] { return 1u << peer; });
     }
 
     /* Notes a fault in a peer's data. It counts only if the signatures turn out to agree. */
@@ -84,7 +119,7 @@ struct Call {
     }
 
     /* The clerk signs and verifies with four lanes a peer, each with one word of the signature. */
-    CD_INLINE uint64_t signature_word() const
+    CD_INLINE static uint64_t signature_word(const cd_command &command)
     {
         uint64_t words[4];
 
@@ -97,17 +132,18 @@ struct Call {
     {
         uint32_t peer = lane_id() / 4;
 
-        if (peers() >> peer & 1)
+        if (is_peer(peer))
             Packets::send(&mark(peer, rank)->signature[lane_id() % 4 * 2], epoch, word);
     }
 
     CD_INLINE void verify(uint64_t word)
     {
-        uint32_t peer = lane_id() / 4, awaited = peers() & 1u << peer;
+        uint32_t peer = lane_id() / 4;
+        bool awaited = is_peer(peer);
         const uint64_t *from = &mark(rank, peer)->signature[lane_id() % 4 * 2];
         Packets got;
 
-        await([&] { return (got = Packets::read(from)).are_of(epoch) ? 0 : awaited; });
+        await_rank(peer, [&] { return (got = Packets::read(from)).are_of(epoch) | !awaited; });
         bool differs = awaited && got.payload() != word;
         if (CD_LIKELY(__all_sync(ALL_LANES, ok && !differs)))
             return;
@@ -120,46 +156,31 @@ struct Call {
 
     /*
      * Ends a round with the twins on `with`: tells them that this block's writes are complete and
-     * its reads of earlier rounds over, and waits to be told the same. The whole block calls it.
+     * its reads so far over, and waits to be told the same. The whole block calls it.
      */
-    CD_INLINE bool exchange_flags(uint32_t with, bool read_in_place = false)
+    CD_INLINE bool exchange_flags(uint32_t with)
     {
         uint32_t peer = lane_id();
 
         round++;
         if (!agree())
             return false;
-        if (is_clerk() && read_in_place)
-            check_sources();
-        if (is_clerk() && ok && with >> peer & 1) {
+        if (is_clerk() && with >> peer & 1) {
             const uint64_t *flag = &mark(rank, peer)->flag;
+            uint64_t *told = &mark(peer, rank)->flag;
 
-            /* With the barrier before it, this orders the whole block's accesses before the flag.
-             */
-            release(&mark(peer, rank)->flag, join(epoch, round));
-            await([&] {
+            fence(); /* with the barrier, orders the whole block's accesses before what follows */
+            poke(told, join(epoch, round));
+            await_rank(peer, [&] {
                 uint64_t seen = acquire(flag);
 
-                return high(seen) == epoch && uint32_t(seen) >= round ? 0 : 1u << peer;
+                return high(seen) == epoch && uint32_t(seen) >= round;
             });
         }
         /* A long call must not go on writing outputs that a failed block has zeroed. */
         if (threadIdx.x == 0)
             ok = peek(&block.lane->wiring.mode) == CD_MODE_RUN;
         return agree();
-    }
-
-  private:
-    /* A peer that failed may have zeroed what was just read. Its fault is on its way: wait for it.
-     */
-    CD_INLINE void check_sources()
-    {
-        uint32_t peer = lane_id();
-
-        fence(); /* orders the block's reads before the load of `quit` */
-        if (peers() >> peer & 1)
-            await([&] { return peek(&inbox(rank)->quit[peer]) ? 1u << peer : 0; });
-        ok = __all_sync(ALL_LANES, ok);
     }
 };
 

@@ -9,6 +9,30 @@
 namespace cd
 {
 
+/* The end of a call for a block that keeps the channel. */
+struct Stay {
+    CD_INLINE static Stay of(cd_lane *, uint32_t, uint32_t)
+    {
+        return {};
+    }
+
+    CD_INLINE void prepare(const Block &)
+    {
+    }
+
+    /* No thread reads the cursor between the call's last barrier and the next's first. */
+    CD_INLINE void take(Block &block, cd_cursor next, bool ok) const
+    {
+        if (lane_id() != 0)
+            return;
+        block.cursor = next;
+        poke(&block.lane->cursors[block.index].calls, next.calls);
+        /* A failed block sends nothing more. Others learn of it at their next wait. */
+        if (!ok && block.wiring.mode == CD_MODE_RUN)
+            block.wiring.mode = CD_MODE_FAILED;
+    }
+};
+
 /* Lives in shared memory, and holds the channel from open() to close(). */
 class Embedded
 {
@@ -23,7 +47,7 @@ class Embedded
 
         __syncthreads();
         if (fits)
-            block.enter(lane, index, count, id);
+            block.enter(lane, index, count, id, AtOnce());
         if (is_leader()) {
             misfit = !fits;
             planned.size = 0;
@@ -37,7 +61,7 @@ class Embedded
     {
         __syncthreads();
         if (!misfit && is_clerk())
-            block.leave(block.cursor);
+            leave<Departure>(block, block.cursor, true);
         __syncthreads();
     }
 
@@ -48,7 +72,7 @@ class Embedded
         if (misfit)
             return refuse(next);
         next.signature.blocks = uint8_t(block.count);
-        return run<SmallSum>(next);
+        return run<SmallSum<>>(next);
     }
 
     CD_INLINE bool allreduce(const void *in, void *out, size_t count, unsigned type,
@@ -60,7 +84,7 @@ class Embedded
         cd_sign_reduction(&next, in, out, count, type, out_type, reduction);
         /* The input is on its way while the output is checked. */
         bool repeats = named && is_repeat(next);
-        SmallSum::Ahead ahead = repeats ? open_sum(next) : SmallSum::Ahead{};
+        SmallSum<>::Ahead ahead = repeats ? open_sum(next) : SmallSum<>::Ahead{};
 
         if (!CD_LIKELY(repeats && has_tidy_output(next))) {
             if (misfit || !named || !is_good(next))
@@ -70,7 +94,7 @@ class Embedded
                 return run<Allreduce<true>>(command);
             ahead = open_sum(next);
         }
-        return run<SmallSum>(next, ahead);
+        return run<SmallSum<>>(next, ahead);
     }
 
     CD_INLINE bool exchange(unsigned op, const cd_exchange &x, uint64_t tag)
@@ -141,14 +165,14 @@ class Embedded
     }
 
     /* Completes a small sum from the last one's plan, and starts its loads. */
-    CD_INLINE SmallSum::Ahead open_sum(cd_command &next) const
+    CD_INLINE SmallSum<>::Ahead open_sum(cd_command &next) const
     {
         next.signature.blocks = uint8_t(block.count);
         next.signature.params = planned.params;
         next.algorithm = uint8_t(planned.algorithm);
         next.piece = planned.piece;
         next.slice = planned.slice;
-        return load_ahead<SmallSum>(next);
+        return load_ahead<SmallSum<>>(next);
     }
 
     CD_INLINE static bool has_buffers(unsigned op, const cd_exchange &x)
@@ -258,21 +282,13 @@ class Embedded
     template <class Routine>
     CD_INLINE bool run(const cd_command &next, const typename Routine::Ahead &ahead)
     {
+        Chores<Stay> chores = {};
+
+        if (is_clerk())
+            chores = Chores<Stay>::of(block.lane, block.index, block.count, next, Routine::PLAIN);
         __syncthreads();
-        return perform<Routine>(
-            block, next, operands_at(&operands), ahead,
-            [&]() -> const cd_command & { return share(next); },
-            [&](cd_cursor cursor, bool ok) {
-                /* No thread reads the cursor between the call's last barrier and the next's first.
-                 */
-                if (lane_id() != 0)
-                    return;
-                block.cursor = cursor;
-                poke(&block.lane->cursors[block.index].calls, cursor.calls);
-                /* A failed block sends nothing more. Others learn of it at their next wait. */
-                if (!ok && block.wiring.mode == CD_MODE_RUN)
-                    block.wiring.mode = CD_MODE_FAILED;
-            });
+        return perform<Routine>(block, next, operands_at(&operands), ahead, chores,
+                                [&]() -> const cd_command & { return share(next); });
     }
 };
 

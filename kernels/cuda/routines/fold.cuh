@@ -3,67 +3,122 @@
 #ifndef CORDEE_KERNELS_CUDA_FOLD_CUH
 #define CORDEE_KERNELS_CUDA_FOLD_CUH
 
-#include "../../rules/norm.h"
 #include "access.cuh"
 #include "plan.h"
 
 namespace cd
 {
 
+/* As a count of ranks or a type in a template: known only at run time. */
+constexpr int ANY = 0;
+
+CD_INLINE bool is_cast(const cd_signature &how)
+{
+    return how.type != how.out_type;
+}
+
 /* Sums of f32, f16 and bf16, for at most N ranks, on buffers of whole, aligned units. */
-template <int N>
+template <int N, unsigned TYPE>
 struct Sum {
     static constexpr int RANKS = N;
-    static constexpr bool WHOLE = true;
+    static constexpr int FEWEST = N > 2 ? N / 2 + 1 : 1; /* a smaller group has a narrower Sum */
+    static constexpr bool WHOLE = true, OWN_KERNEL = TYPE != ANY;
 
-    template <unsigned TYPE, unsigned OUT_TYPE>
-    CD_INLINE static uint64_t sum(const uint64_t (&words)[N], uint32_t ranks)
+    CD_INLINE static unsigned type(const cd_signature &how)
     {
-        constexpr unsigned ELEMENTS = TYPE == CORDEE_F32 ? 2 : 4;
-        float totals[ELEMENTS];
-        uint64_t result = 0;
+        return TYPE == ANY ? how.type : TYPE;
+    }
+
+    CD_INLINE static bool casts(const cd_signature &how)
+    {
+        return (TYPE == ANY || TYPE == CORDEE_F32) && is_cast(how);
+    }
+
+    /* Stands in for a rank that the group does not have. Adding -0 changes no value, not even 0. */
+    CD_INLINE static uint64_t neutral(const cd_signature &how)
+    {
+        return type(how) == CORDEE_F32 ? 0x8000000080000000 : 0x8000800080008000;
+    }
+
+    CD_INLINE static uint64_t word(const cd_signature &how, const uint64_t (&words)[N], uint32_t)
+    {
+        if (type(how) == CORDEE_BF16)
+            return sum<CORDEE_BF16>(words);
+        if (type(how) == CORDEE_F16)
+            return sum<CORDEE_F16>(words);
+        uint64_t wide = sum<CORDEE_F32>(words);
+
+        return is_cast(how)
+                   ? cd_narrow_pair(how.out_type, cd_float(uint32_t(wide)), cd_float(high(wide)))
+                   : wide;
+    }
+
+  private:
+    template <unsigned AS>
+    CD_INLINE static uint64_t sum(const uint64_t (&words)[N])
+    {
+        float totals[4];
 
 #pragma unroll
         for (uint32_t rank = 0; rank < N; rank++) {
 #pragma unroll
-            for (unsigned i = 0; i < ELEMENTS; i++) {
-                float value = cd_word_element(TYPE, words[rank], i);
+            for (unsigned i = 0; i < (AS == CORDEE_F32 ? 2 : 4); i++) {
+                float value = cd_word_element(AS, words[rank], i);
 
-                if (rank < ranks)
-                    totals[i] = rank ? cd_fadd(totals[i], value) : value;
+                totals[i] = rank ? cd_fadd(totals[i], value) : value;
             }
         }
-#pragma unroll
-        for (unsigned i = 0; i < ELEMENTS; i++)
-            result |= cd_element_word(OUT_TYPE, totals[i], i);
-        return result;
-    }
-
-    CD_INLINE static uint64_t word(const cd_signature &how, const uint64_t (&words)[N],
-                                   uint32_t ranks)
-    {
-        if (how.type == CORDEE_BF16)
-            return sum<CORDEE_BF16, CORDEE_BF16>(words, ranks);
-        if (how.type == CORDEE_F16)
-            return sum<CORDEE_F16, CORDEE_F16>(words, ranks);
-        uint64_t wide = sum<CORDEE_F32, CORDEE_F32>(words, ranks);
-        if (how.out_type == CORDEE_F32)
-            return wide;
-        return cd_narrow(how.out_type, cd_float(uint32_t(wide))) |
-               cd_narrow(how.out_type, cd_float(high(wide))) << 16;
+        return cd_word_of(AS, totals);
     }
 };
 
+/* Calls body() with a Sum of N ranks. For ANY, that is the narrowest that holds the group. */
+template <int N, unsigned TYPE, class Body>
+CD_INLINE void with_sum(uint32_t ranks, Body body)
+{
+    if constexpr (N != ANY)
+        body(Sum<N, TYPE>());
+    else if (CD_LIKELY(ranks <= 2))
+        body(Sum<2, TYPE>());
+    else if (ranks <= 4)
+        body(Sum<4, TYPE>());
+    else
+        body(Sum<8, TYPE>());
+}
+
+template <unsigned TYPE>
+struct Type {
+    static constexpr unsigned VALUE = TYPE;
+};
+
+/* Calls body() with TYPE as a constant. For ANY, that is `type`: one of those summed in fp32. */
+template <unsigned TYPE, class Body>
+CD_INLINE void with_type(unsigned type, Body body)
+{
+    if constexpr (TYPE != ANY)
+        body(Type<TYPE>());
+    else if (type == CORDEE_BF16)
+        body(Type<CORDEE_BF16>());
+    else if (type == CORDEE_F16)
+        body(Type<CORDEE_F16>());
+    else
+        body(Type<CORDEE_F32>());
+}
+
+/* One copy of the code, for a group of any size. */
+struct AnyGroupSum : Sum<MAX_RANKS, ANY> {
+    static constexpr int FEWEST = 1;
+};
+
 /* Every other reduction, and every other buffer, shares this. */
-struct AnyReduction {
-    static constexpr int RANKS = MAX_RANKS;
+struct AnyReduction : AnyGroupSum {
     static constexpr bool WHOLE = false;
 
     CD_INLINE static uint64_t word(const cd_signature &how, const uint64_t (&words)[RANKS],
                                    uint32_t ranks)
     {
         if (cd_is_plain_sum(&how))
-            return Sum<RANKS>::word(how, words, ranks);
+            return Sum::word(how, words, ranks);
         unsigned type = how.type, out_type = how.out_type, reduction = how.reduction;
         unsigned bits = 8 * cd_type_size(type), out_bits = 8 * cd_type_size(out_type);
         uint64_t result = 0;
@@ -90,39 +145,56 @@ struct AnyReduction {
     }
 };
 
-CD_INLINE bool is_cast(const cd_signature &how)
-{
-    return how.type != how.out_type;
-}
-
-/* `own` stands in for units[rank]. */
+/* A unit from each rank. */
 template <class Fold, int WORDS>
-CD_INLINE Unit<WORDS> fold(const cd_signature &how, const Unit<WORDS> (&units)[Fold::RANKS],
-                           Unit<WORDS> own, uint32_t rank, uint32_t ranks)
-{
-    Unit<WORDS> result = {};
+struct Column {
+    Unit<WORDS> units[Fold::RANKS];
+
+    CD_INLINE void clear(const cd_signature &how)
+    {
+#pragma unroll
+        for (uint32_t rank = 0; rank < Fold::RANKS; rank++)
+            units[rank].words[0] = units[rank].words[WORDS - 1] = Fold::neutral(how);
+    }
+
+    /* One with only `own` in it so far. The order of two does not matter, so there it is first. */
+    CD_INLINE static Column of(const cd_signature &how, uint32_t rank, Unit<WORDS> own)
+    {
+        Column column;
+
+        column.clear(how);
+#pragma unroll
+        for (uint32_t i = 0; i < Fold::RANKS; i++)
+            column.units[i] = i == (Fold::RANKS == 2 ? 0 : rank) ? own : column.units[i];
+        return column;
+    }
+
+    CD_INLINE Unit<WORDS> fold(const cd_signature &how, uint32_t ranks) const
+    {
+        Unit<WORDS> result = {};
 
 #pragma unroll(Fold::WHOLE ? WORDS : 1)
-    for (int i = 0; i < WORDS; i++) {
-        uint64_t words[Fold::RANKS];
+        for (int i = 0; i < WORDS; i++) {
+            uint64_t words[Fold::RANKS];
 
 #pragma unroll
-        for (uint32_t from = 0; from < Fold::RANKS; from++)
-            words[from] = from == rank ? own.word(i) : units[from].word(i);
-        result.words[WORDS - 1] = Fold::word(how, words, ranks);
-        result.words[0] = i ? result.words[0] : result.words[WORDS - 1];
+            for (uint32_t from = 0; from < Fold::RANKS; from++)
+                words[from] = units[from].word(i);
+            result.words[WORDS - 1] = Fold::word(how, words, ranks);
+            result.words[0] = i ? result.words[0] : result.words[WORDS - 1];
+        }
+        if (WORDS == 2 && Fold::casts(how))
+            result.words[0] |= result.words[WORDS - 1] << 32;
+        return result;
     }
-    if (WORDS == 2 && is_cast(how))
-        result.words[0] |= result.words[WORDS - 1] << 32;
-    return result;
-}
+};
 
 /* Stores the result for byte `at` of an input of `bytes`, into the output that goes with it. */
 template <class Fold, int WORDS>
 CD_INLINE void store_result(const cd_signature &how, char *out, uint32_t at, uint32_t bytes,
                             Unit<WORDS> result)
 {
-    if (!is_cast(how))
+    if (!Fold::casts(how))
         store<Fold::WHOLE>(out, at, bytes, result);
     else if (WORDS == 2)
         store<Fold::WHOLE>(out, at / 2, bytes / 2, Unit<1>{result.words[0]});

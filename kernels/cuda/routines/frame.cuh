@@ -48,24 +48,50 @@ CD_OUTLINE void scrub(const Block &block, uint32_t epoch)
     __syncthreads();
 }
 
+/*
+ * What the clerk works out for a call without the channel's state, when it has time, on the bet
+ * that the call will succeed. An Exit, such as Departure, moves the block on from the call.
+ */
+template <class Exit>
+struct Chores {
+    uint64_t word; /* this lane's of the signature */
+    Ledger ledger;
+    Exit exit;
+
+    CD_INLINE static Chores of(cd_lane *lane, uint32_t index, uint32_t count,
+                               const cd_command &command, bool plain)
+    {
+        Chores chores = {Call::signature_word(command),
+                         Ledger::of(lane, index, command, plain, false),
+                         Exit::of(lane, index, count)};
+
+        keep(chores.word);
+        chores.ledger.expect(command, true);
+        return chores;
+    }
+};
+
 /* The clerk's work, beside the workers' first push. */
-template <bool PLAIN>
-CD_INLINE void greet(Call &call, const cd_operands &operands, const Ledger &ledger)
+template <class Routine>
+CD_INLINE void greet(Call &call, const cd_operands &operands, const Ledger &ledger, uint64_t word)
 {
     const cd_command &command = call.command;
-    bool collective = PLAIN || cd_is_collective(command.signature.op);
-    uint64_t word = call.signature_word(), sent = word, expected = word;
+    bool collective = Routine::PLAIN || cd_is_collective(command.signature.op);
+    uint64_t sent = word, expected = word;
 
     /* In an uneven all-to-all, each peer has a count of its own. */
-    if (!PLAIN && command.signature.op == CORDEE_OP_ALLTOALLV && lane_id() % 4 == 1 &&
+    if (!Routine::PLAIN && command.signature.op == CORDEE_OP_ALLTOALLV && lane_id() % 4 == 1 &&
         lane_id() / 4 < call.ranks) {
         sent = operands.shares[lane_id() / 4].send_bytes;
         expected = operands.shares[lane_id() / 4].receive_bytes;
     }
     if (collective)
         call.sign(sent);
-    ledger.begin(word);
-    if (!CD_LIKELY(ledger.next.calls % SAMPLE_PERIOD) && ledger.keeps && ledger.counted &&
+    Routine::greet(call);
+    cd_cursor next = ledger.after(call.block.cursor);
+
+    ledger.begin(next, word);
+    if (!CD_LIKELY(next.calls % SAMPLE_PERIOD) && ledger.keeps && ledger.counted &&
         uint32_t(peek(&call.block.wiring.alarm->fault))) {
         call.block.raise(CORDEE_OK);
         call.ok = false;
@@ -74,45 +100,97 @@ CD_INLINE void greet(Call &call, const cd_operands &operands, const Ledger &ledg
         call.verify(expected);
 }
 
-/*
- * Runs one call on a block that has entered the channel. The result is the same in all its threads,
- * and the clerk then does finish() with the next cursor. A failure needs the command in memory:
- * in_memory() gives it there.
- */
-template <class Routine, class InMemory, class Finish>
-CD_INLINE bool perform(Block &block, const cd_command &command, const cd_operands &operands,
-                       const typename Routine::Ahead &ahead, InMemory in_memory, Finish finish)
+template <class Exit>
+CD_INLINE void leave(Block &block, cd_cursor next, bool ok)
 {
-    Call call(block, command);
-    Ledger ledger(block, command, Routine::PLAIN);
+    Exit exit = Exit::of(block.lane, block.index, block.count);
 
-    if (CD_LIKELY((block.wiring.mode == CD_MODE_RUN) & !block.overlaps &
-                  !(command.flags & CD_DOOMED))) {
-        if (is_clerk())
-            greet<Routine::PLAIN>(call, operands, ledger);
-        if (!Routine::CLERKLESS || !is_clerk())
-            Routine::run(call, operands, ahead);
-        call.settle_suspicion();
-    } else {
-        ledger.begin(call.signature_word());
-        call.ok = false;
-    }
-    if (!CD_LIKELY(call.ok))
+    exit.prepare(block);
+    exit.take(block, next, ok);
+}
+
+/* The end of a call that did not run, that failed, or that is followed by a scrub. */
+template <class Exit, class InMemory>
+CD_INLINE bool conclude(Call &call, const cd_operands &operands, bool ran, InMemory in_memory)
+{
+    Block &block = call.block;
+    const cd_command &command = call.command;
+    Ledger ledger =
+        Ledger::of(block.lane, block.index, command, false, block.wiring.mode == CD_MODE_MUTED);
+    cd_cursor next = ledger.after(block.cursor);
+
+    if (!ran && is_clerk())
+        ledger.begin(next, Call::signature_word(command));
+    call.ok &= ran;
+    call.settle_suspicion();
+    if (!call.ok)
         call.ok = give_up(block, in_memory(), operands);
-    else if (!CD_LIKELY(call.epoch % CD_SCRUB_PERIOD >= 2) &&
-             cd_is_collective(command.signature.op))
+    else if (cd_is_collective(command.signature.op))
         scrub(block, call.epoch);
     if (is_clerk()) {
-        finish(ledger.next, call.ok);
-        ledger.end(command, call.ok);
+        leave<Exit>(block, next, call.ok);
+        ledger.expect(command, call.ok);
+        ledger.end(next, call.ok);
     }
     return call.ok;
 }
 
+/*
+ * Runs one call on a block that has entered the channel. The result is the same in all its threads.
+ * A failure needs the command in memory: in_memory() gives it there.
+ */
+template <class Routine, class Exit, class InMemory>
+CD_INLINE bool perform(Block &block, const cd_command &command, const cd_operands &operands,
+                       const typename Routine::Ahead &ahead, const Chores<Exit> &chores,
+                       InMemory in_memory)
+{
+    Call call(block, command);
+    bool runs = (block.wiring.mode == CD_MODE_RUN) & !block.overlaps & !(command.flags & CD_DOOMED);
+    auto usual = [&] {
+        return CD_LIKELY(sync_and(call.ok & !call.suspicion & (call.epoch % CD_SCRUB_PERIOD >= 2)));
+    };
+
+    if (CD_LIKELY(runs)) {
+        if (is_clerk())
+            greet<Routine>(call, operands, chores.ledger, chores.word);
+        if (!Routine::CLERKLESS || !is_clerk())
+            Routine::run(call, operands, ahead);
+        if (is_clerk()) {
+            /* Afresh after a routine that takes the clerk along, which needs the registers. */
+            Chores<Exit> last = Routine::CLERKLESS
+                                    ? chores
+                                    : Chores<Exit>::of(block.lane, block.index, block.count,
+                                                       command, Routine::PLAIN);
+            cd_cursor next = last.ledger.after(block.cursor);
+
+            last.exit.prepare(block);
+            if (usual()) {
+                last.exit.take(block, next, true);
+                last.ledger.end(next, true);
+                return true;
+            }
+        } else if (usual()) {
+            return true;
+        }
+    }
+    return conclude<Exit>(call, operands, runs, in_memory);
+}
+
 /* As a start(): there is no predecessor to wait for. */
 struct AtOnce {
+    static constexpr bool WAITS = false;
+
     CD_INLINE void operator()() const
     {
+    }
+};
+
+struct AfterPredecessor {
+    static constexpr bool WAITS = true;
+
+    CD_INLINE void operator()() const
+    {
+        await_predecessor();
     }
 };
 
@@ -121,18 +199,25 @@ template <class Routine, class Start = AtOnce>
 CD_INLINE bool drive(Block &block, cd_lane *lane, uint32_t index, const cd_command &command,
                      const cd_operands &operands, Start start = {})
 {
+    uint32_t count = command.signature.blocks;
     typename Routine::Ahead ahead = {};
+    Chores<Departure> chores = {};
+    auto plan = [&] {
+        chores = Chores<Departure>::of(lane, index, count, command, Routine::PLAIN);
+    };
 
     if (is_clerk()) {
-        start();
-        block.enter(lane, index, command.signature.blocks, command.id);
+        if (Start::WAITS)
+            plan();
+        block.enter(lane, index, count, command.id, start);
     } else {
         ahead = Routine::ahead(command, operands, index, start);
     }
     __syncthreads();
-    return perform<Routine>(
-        block, command, operands, ahead, [&]() -> const cd_command & { return command; },
-        [&](cd_cursor next, bool) { block.leave(next); });
+    if (!Start::WAITS && is_clerk())
+        plan();
+    return perform<Routine>(block, command, operands, ahead, chores,
+                            [&]() -> const cd_command & { return command; });
 }
 
 template <class Part>
@@ -157,16 +242,28 @@ CD_INLINE void outline(Call &call, const cd_operands &operands, bool option = fa
     call.ok = run_outlined<Part>(call.block, call.command, operands, call.ok, option);
 }
 
+struct AnyRoutine {
+    /* A stream kernel calls this before it waits for the kernel before. */
+    CD_INLINE static void scout(Block &, const cd_lane *, const cd_command &)
+    {
+    }
+
+    /* The clerk calls this once it has signed. */
+    CD_INLINE static void greet(Call &)
+    {
+    }
+};
+
 /*
  * The base of routines whose calls are all collective, never a trial, and have one signature for
  * all peers. Most have no barrier either, so that the clerk can stay out.
  */
-struct Collective {
+struct Collective : AnyRoutine {
     static constexpr bool PLAIN = true, CLERKLESS = true;
 };
 
 /* The base of the others, which load nothing ahead. */
-struct Unhurried {
+struct Unhurried : AnyRoutine {
     static constexpr bool PLAIN = false, CLERKLESS = false;
 
     struct Ahead {

@@ -75,8 +75,9 @@ struct cd_lane {
 /* What one block tells its twin on another rank, in packets. */
 struct cd_mark {
     uint64_t signature[8] CD_LINE;
-    uint64_t window[2]; /* the symmetric buffer that the twin may read in place */
-    uint64_t flag;      /* rounds of bulk data that are complete */
+    uint64_t offer[2]; /* the symmetric buffer that the twin may read in place, or 0 */
+    uint64_t read;     /* it has finished reading the twin's */
+    uint64_t flag;     /* rounds of bulk data that are complete */
 };
 
 /* What one block tells its twin about their pipes. */
@@ -86,14 +87,14 @@ struct cd_pipe_mark {
     struct cd_signature signatures[CD_PIPE_SLOTS] CD_LINE;
 };
 
-#define CD_PACKET_BYTES (1024 * 1024)   /* per sender and parity, half of it data */
+#define CD_PACKET_BYTES (1408 * 1024)   /* per sender and parity, half of it data */
 #define CD_BULK_BYTES (8 * 1024 * 1024) /* per buffer, over all senders */
 
 /*
  * One rank's scratch for one channel. Peers write it and the owner reads it. After this come
  *
  *     packets[parity][sender]
- *     bulk[parity][parity of the round][sender, leaving out the owner]
+ *     bulk[parity][parity of the round][block][sender, leaving out the owner]
  *     pipes[sender][block][slot]
  *
  * where parity is the call's. No area is ever used for another's kind of data.

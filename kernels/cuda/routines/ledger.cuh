@@ -20,57 +20,66 @@ static_assert(offsetof(cd_log, begun) == 8 && offsetof(cd_log, succeeded) == 16 
               "a lane's number is its counter");
 
 struct Ledger {
-    cd_cursor next;
     uint64_t *log;
-    bool counted; /* it is neither muted nor a trial */
-    bool keeps;   /* this warp writes the log */
+    bool counted;      /* the call is neither muted nor a trial */
+    bool numbered;     /* it takes a sequence number */
+    bool keeps;        /* this warp writes the log */
+    uint64_t *counter; /* what this lane adds to at the end, or null */
+    uint64_t amount;
 
-    /* `plain` if the call is known to be collective and no trial. */
-    CD_INLINE Ledger(const Block &block, const cd_command &command, bool plain)
-        : next(block.cursor), log(&block.lane->log.sequence), keeps(block.index == 0 && is_clerk())
+    /* For the clerk. `plain` if the call is known to be collective and no trial. */
+    CD_INLINE static Ledger of(cd_lane *lane, uint32_t index, const cd_command &command, bool plain,
+                               bool muted)
     {
-        bool muted = block.wiring.mode == CD_MODE_MUTED;
-
-        counted = !muted && (plain || !(command.flags & CD_TRIAL));
-        next.sequence += !muted && (plain || cd_is_collective(command.signature.op));
-        next.calls += counted;
+        return {&lane->log.sequence, !muted && (plain || !(command.flags & CD_TRIAL)),
+                !muted && (plain || cd_is_collective(command.signature.op)), index == 0};
     }
 
-    CD_INLINE uint64_t *record() const
+    CD_INLINE cd_cursor after(cd_cursor cursor) const
     {
-        return log +
-               (offsetof(cd_log, records) + uint32_t(next.calls) % CD_RECORDS * sizeof(cd_record)) /
-                   8;
+        return {cursor.sequence + numbered, cursor.calls + counted};
     }
 
-    CD_INLINE void begin(uint64_t signature_word) const
+    CD_INLINE static uint32_t record_at(cd_cursor next)
+    {
+        return uint32_t(offsetof(cd_log, records) / 8) +
+               uint32_t(next.calls) % CD_RECORDS * uint32_t(sizeof(cd_record) / 8);
+    }
+
+    /* Eight lanes write the record, and the next two the log's first words. */
+    CD_INLINE void begin(cd_cursor next, uint64_t signature_word) const
     {
         uint32_t i = lane_id();
 
-        if (!keeps || !counted)
-            return;
-        if (i < 8)
-            poke(record() + i, select(i < 4, select(i < 2, select(i == 0, next.sequence, now()), 0),
-                                      signature_word));
-        if (i < 2)
-            poke(log + i, select(i == 0, next.sequence, next.calls));
+        if (keeps && counted && i < 10)
+            poke(log + (i < 8 ? record_at(next) + i : i - 8),
+                 select(i & 6, select(i & 4, signature_word, 0),
+                        select(i & 1, select(i & 8, next.calls, now()), next.sequence)));
     }
 
-    CD_INLINE void end(const cd_command &command, bool ok) const
+    /* Works out the counts that end() makes. */
+    CD_INLINE void expect(const cd_command &command, bool ok)
+    {
+        uint32_t i = lane_id();
+        uint32_t counting = keeps ? 3 << 4 | (counted ? 1 << (ok ? 2 : 3) : 0) : 0;
+
+        counter = counting >> i & 1 ? log + i : nullptr;
+        amount = select(i == 5, counted && ok ? command.bytes : 0,
+                        i != 4 || command.flags & CD_LAUNCHED);
+        keep(counter);
+        keep(amount);
+    }
+
+    CD_INLINE void end(cd_cursor next, bool ok) const
     {
         uint32_t i = lane_id();
 
-        if (!keeps)
-            return;
-        if (counted && i / 2 == 1)
-            poke(record() + i, select(i == 2, now(), !ok));
-        if (counted && i == (ok ? 2 : 3))
-            add(log + i, 1);
-        if (i / 2 == 2)
-            add(log + i, select(i == 4, (command.flags & CD_LAUNCHED) != 0,
-                                counted && ok ? command.bytes : 0));
-        if (!counted && i == 0)
-            poke(log + offsetof(cd_log, trial) / 8, now());
+        if (keeps && i == 2)
+            poke(log + (counted ? record_at(next) + 2 : uint32_t(offsetof(cd_log, trial) / 8)),
+                 now());
+        if (keeps && i == 3 && counted && !ok)
+            poke(log + record_at(next) + 3, uint64_t(1));
+        add(counter, amount);
     }
 };
 

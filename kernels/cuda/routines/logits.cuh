@@ -3,7 +3,6 @@
 #ifndef CORDEE_KERNELS_CUDA_LOGITS_CUH
 #define CORDEE_KERNELS_CUDA_LOGITS_CUH
 
-#include "../../rules/norm.h"
 #include "tokens.cuh"
 
 namespace cd

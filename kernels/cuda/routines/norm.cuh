@@ -3,7 +3,8 @@
 #ifndef CORDEE_KERNELS_CUDA_NORM_CUH
 #define CORDEE_KERNELS_CUDA_NORM_CUH
 
-#include "allreduce.cuh"
+#include "../../rules/norm.h"
+#include "packets.cuh"
 
 namespace cd
 {
@@ -16,21 +17,26 @@ CD_INLINE float fold_in_halves(float sum)
     return sum;
 }
 
-/* The arithmetic for one type. With TIDY rows are whole, aligned words. TYPE 0 is norm.type. */
+/* The arithmetic for one type. With TIDY rows are whole, aligned words. */
 template <unsigned TYPE, bool TIDY>
 struct NormOps {
     const cordee_norm &norm;
 
     CD_INLINE unsigned type() const
     {
-        return TYPE ? TYPE : norm.type;
+        return TYPE == ANY ? norm.type : TYPE;
+    }
+
+    CD_INLINE uint32_t row_bytes() const
+    {
+        return uint32_t(norm.width) * (type() == CORDEE_F32 ? 4 : 2);
     }
 
     /* The word at byte `at` of the row at `start`. Past the row's end it is zero, and not written.
      */
     CD_INLINE uint64_t read(const void *matrix, uint64_t start, uint32_t at) const
     {
-        uint32_t bytes = cd_norm_row_bytes(&norm);
+        uint32_t bytes = row_bytes();
 
         return at < bytes
                    ? load<1, TIDY>(static_cast<const char *>(matrix) + start, at, bytes).words[0]
@@ -39,7 +45,7 @@ struct NormOps {
 
     CD_INLINE void write(void *matrix, uint64_t start, uint32_t at, uint64_t word) const
     {
-        uint32_t bytes = cd_norm_row_bytes(&norm);
+        uint32_t bytes = row_bytes();
 
         if (at < bytes)
             store<TIDY>(static_cast<char *>(matrix) + start, at, bytes, Unit<1>{word});
@@ -62,22 +68,18 @@ struct NormOps {
 };
 
 /* Calls body() with a NormOps that has the type as a constant. */
-template <class Body>
+template <unsigned TYPE, class Body>
 CD_INLINE void with_tidy_ops(const cordee_norm &norm, Body body)
 {
-    if (norm.type == CORDEE_BF16)
-        body(NormOps<CORDEE_BF16, true>{norm});
-    else if (norm.type == CORDEE_F16)
-        body(NormOps<CORDEE_F16, true>{norm});
-    else
-        body(NormOps<CORDEE_F32, true>{norm});
+    with_type<TYPE>(norm.type,
+                    [&](auto type) { body(NormOps<decltype(type)::VALUE, true>{norm}); });
 }
 
 /*
  * Few rows: several blocks share a row, each word stays in its thread's registers throughout, and
  * the blocks swap their chunks' sums of squares as packets through this rank's own scratch.
  */
-template <bool TIDY>
+template <bool TIDY, int N = ANY, unsigned TYPE = ANY>
 struct WideNorm : Collective {
     static constexpr uint32_t D = CD_WIDE_DEPTH;
 
@@ -86,7 +88,8 @@ struct WideNorm : Collective {
         uint32_t start;  /* of the row */
         uint32_t at;     /* this thread's first word in it */
         uint32_t end;    /* of the block's chunks in it */
-        uint64_t in[D], residual[D], weight[D];
+        Unit<1> in[D];
+        uint64_t residual[D], weight[D];
 
         /* Calls body(i, at) for the warp's chunks. */
         template <uint32_t DEPTH, class Body>
@@ -109,14 +112,14 @@ struct WideNorm : Collective {
         Ahead held = {leader, row * cd_norm_row_bytes(&norm),
                       (block - leader) * each + threadIdx.x * 8,
                       min((block - leader + 1) * each, cd_norm_chunks(&norm) * CD_NORM_CHUNK)};
-        NormOps<0, TIDY> ops = {norm};
+        NormOps<TYPE, TIDY> ops = {norm};
 
         keep(held.start);
         keep(held.at);
         keep(held.end);
         start();
         held.template each<D>(
-            [&](uint32_t i, uint32_t at) { held.in[i] = ops.read(norm.in, held.start, at); });
+            [&](uint32_t i, uint32_t at) { held.in[i] = {ops.read(norm.in, held.start, at)}; });
         return held;
     }
 
@@ -135,66 +138,84 @@ struct WideNorm : Collective {
     CD_INLINE static void run_to(Call &call, const cordee_norm &norm, Ahead &held)
     {
         if constexpr (TIDY) {
-            with_sum(call.ranks,
-                     [&](auto sum) { add_ranks<DEPTH, decltype(sum)>(call, norm, held); });
-            with_tidy_ops(norm, [&](auto ops) { normalise<DEPTH>(call, ops, held); });
+            with_sum<N, TYPE>(call.ranks,
+                              [&](auto sum) { add_ranks<DEPTH, decltype(sum)>(call, norm, held); });
+            with_tidy_ops<TYPE>(norm, [&](auto ops) { normalise<DEPTH>(call, ops, held); });
         } else {
-            add_ranks<DEPTH, Sum<MAX_RANKS>>(call, norm, held);
-            normalise<DEPTH>(call, NormOps<0, false>{norm}, held);
+            add_ranks<DEPTH, AnyGroupSum>(call, norm, held);
+            normalise<DEPTH>(call, NormOps<ANY, false>{norm}, held);
         }
     }
 
-    /* Words past the row's end are zeros on every rank, and travel like the rest. */
     template <uint32_t DEPTH, class Fold>
     CD_INLINE static void add_ranks(Call &call, const cordee_norm &norm, Ahead &held)
     {
-        PacketWire wire(call);
-        auto slot = [](uint32_t i) { return (threadIdx.x + i * workers()) * 8; };
-
-        held.template each<DEPTH>([&](uint32_t i, uint32_t) {
-            put_to_peers<Fold::RANKS>(wire, 0, slot(i), Unit<1>{held.in[i]});
-        });
-        held.template each<DEPTH>([&](uint32_t i, uint32_t at) {
-            held.residual[i] = NormOps<0, TIDY>{norm}.read(norm.residual, held.start, at);
-            held.weight[i] = NormOps<0, TIDY>{norm}.read(norm.weight, 0, at);
-        });
-        held.template each<DEPTH>([&](uint32_t i, uint32_t) {
-            Column<Fold, PacketWire> column = {{}, {held.in[i]}};
-
-            if (call.ok)
-                wire.get(call.peers(), 0, slot(i), column.units);
-            held.in[i] = column.result(call).words[0];
-        });
+        if constexpr (Fold::RANKS > 2)
+            if (call.command.algorithm == CD_WIDE_TWICE)
+                return add_ranks_in<DEPTH, Fold, true>(call, norm, held);
+        add_ranks_in<DEPTH, Fold, false>(call, norm, held);
     }
 
+    /* Words past the row's end are zeros on every rank, and travel like the rest. */
+    template <uint32_t DEPTH, class Fold, bool TWICE>
+    CD_INLINE static void add_ranks_in(Call &call, const cordee_norm &norm, Ahead &held)
+    {
+        PacketWire wire(call);
+        auto each = [&](auto body) {
+            bool going = true;
+
+            held.template each<DEPTH>([&](uint32_t i, uint32_t) {
+                going = going && body((threadIdx.x + i * workers()) * 8, held.in[i]);
+            });
+        };
+
+        send_units<Fold, TWICE>(wire, each);
+        /* Only now, or the push would wait for a weight that no cache holds. */
+        held.template each<DEPTH>([&](uint32_t i, uint32_t at) {
+            held.residual[i] = NormOps<TYPE, TIDY>{norm}.read(norm.residual, held.start, at);
+            held.weight[i] = NormOps<TYPE, TIDY>{norm}.read(norm.weight, 0, at);
+        });
+        receive_units<Fold, TWICE>(wire, each,
+                                   [](uint32_t, Unit<1> &own, Unit<1> sum) { own = sum; });
+    }
+
+    /* A thread that has failed goes on with the rest of its warp. All that it writes is zeroed. */
     template <uint32_t DEPTH, class Ops>
     CD_INLINE static void normalise(Call &call, Ops ops, Ahead &held)
     {
         const cordee_norm &norm = ops.norm;
-        uint64_t *to = sums_for(call, held.leader + lane_id());
+        uint64_t *to = sums_for(call, held.leader + lane_id()), r[DEPTH] = {};
 
-        if (!(call.ok = __all_sync(ALL_LANES, call.ok)))
-            return;
         held.template each<DEPTH>([&](uint32_t i, uint32_t at) {
+            uint64_t *place = to + place_of(at / CD_NORM_CHUNK);
             float squares;
 
-            held.in[i] = ops.add_residual(held.in[i], held.residual[i], squares);
+            keep(place);
+            r[i] = ops.add_residual(held.in[i].words[0], held.residual[i], squares);
             if (lane_id() < call.command.parts)
-                poke(to + at / CD_NORM_CHUNK, join(call.epoch, cd_float_bits(squares)));
-            ops.write(norm.residual_out, held.start, at, held.in[i]);
+                poke(place, join(call.epoch, cd_float_bits(squares)));
+            ops.write(norm.residual_out, held.start, at, r[i]);
         });
-        float total = add_up(call, cd_norm_chunks(&norm));
-        float scale = cd_norm_scale(&norm, fold_in_halves(total));
+        float per_element = cd_norm_per_element(&norm);
+
+        keep(per_element);
+        float total = add_up(call, (ops.row_bytes() + CD_NORM_CHUNK - 1) / CD_NORM_CHUNK);
+        float scale = cd_norm_scale(&norm, fold_in_halves(total), per_element);
 
         held.template each<DEPTH>([&](uint32_t i, uint32_t at) {
-            ops.write(norm.out, held.start, at, ops.scaled(held.in[i], held.weight[i], scale));
+            ops.write(norm.out, held.start, at, ops.scaled(r[i], held.weight[i], scale));
         });
     }
 
     CD_INLINE static uint64_t *sums_for(Call &call, uint32_t reader)
     {
-        return reinterpret_cast<uint64_t *>(
-            PacketWire(call, reader).slot(call.rank, call.rank, 0, 0));
+        return reinterpret_cast<uint64_t *>(PacketWire(call, reader).slot(call.rank, call.rank, 0));
+    }
+
+    /* The two sums that a lane reads together lie side by side. */
+    CD_INLINE static uint32_t place_of(uint32_t chunk)
+    {
+        return chunk / (2 * WARP) * (2 * WARP) + chunk % WARP * 2 + chunk / WARP % 2;
     }
 
     /* This lane's part of the row's total, two chunks at a time. */
@@ -203,16 +224,17 @@ struct WideNorm : Collective {
         const uint64_t *sums = sums_for(call, call.index);
         float total = 0;
 
+#pragma unroll 1
         for (uint32_t i = lane_id(); i < chunks && call.ok; i += 2 * WARP) {
-            uint64_t first, second;
+            bool lone = i + WARP >= chunks;
+            Packets got;
 
-            call.await([&] {
-                first = peek(&sums[i]);
-                second = i + WARP < chunks ? peek(&sums[i + WARP]) : join(call.epoch, 0);
-                return high(first) == call.epoch && high(second) == call.epoch ? 0
-                                                                               : 1u << call.rank;
+            call.await_rank(call.rank, [&] {
+                got = Packets::read(sums + place_of(i));
+                return (high(got.first) == call.epoch) & (lone | (high(got.second) == call.epoch));
             });
-            total = cd_fadd(cd_fadd(total, cd_float(uint32_t(first))), cd_float(uint32_t(second)));
+            total = cd_fadd(cd_fadd(total, cd_float(uint32_t(got.first))),
+                            cd_float(lone ? 0 : uint32_t(got.second)));
         }
         return total;
     }
@@ -226,9 +248,9 @@ struct TallNorm {
         const cordee_norm &norm = operands.norm;
 
         if (cd_is_tidy_norm(&norm))
-            with_tidy_ops(norm, [&](auto ops) { normalise<5>(call, ops, sums); });
+            with_tidy_ops<ANY>(norm, [&](auto ops) { normalise<5>(call, ops, sums); });
         else
-            normalise<1>(call, NormOps<0, false>{norm}, sums);
+            normalise<1>(call, NormOps<ANY, false>{norm}, sums);
     }
 
   private:
@@ -281,7 +303,7 @@ struct TallNorm {
             __syncthreads();
             for (uint32_t i = lane_id(); i < span / CD_NORM_CHUNK; i += WARP)
                 total = cd_fadd(total, sums[i]);
-            float scale = cd_norm_scale(&norm, fold_in_halves(total));
+            float scale = cd_norm_scale(&norm, fold_in_halves(total), cd_norm_per_element(&norm));
             sweep(norm.residual_out, norm.weight, 0, [&](uint32_t at, uint64_t r, uint64_t weight) {
                 ops.write(norm.out, start, at, ops.scaled(r, weight, scale));
             });

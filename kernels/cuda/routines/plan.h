@@ -10,15 +10,18 @@
 #include "lane.h"
 
 enum cd_algorithm {
-    CD_PACKETS,       /* one shot */
-    CD_PACKETS_TWICE, /* two shots */
+    CD_PACKETS,         /* one shot */
+    CD_PACKETS_TWICE,   /* two shots */
+    CD_PACKETS_OR_PULL, /* read in place if all can; else two shots, or one for two ranks */
     CD_BULK,
     CD_WIDE, /* the norm, with several blocks to a row */
+    CD_WIDE_TWICE,
 };
 
-/* Which routine runs a command. Those up to CD_ROUTINE_LOGITS have a kernel to themselves. */
+/* Which routine runs a command. Each has a kernel, and the first three have one for every sum. */
 enum cd_routine {
     CD_ROUTINE_SMALL_SUM,
+    CD_ROUTINE_BULK_SUM,
     CD_ROUTINE_WIDE_NORM,
     CD_ROUTINE_OFFERS,
     CD_ROUTINE_MARKOV,
@@ -26,9 +29,24 @@ enum cd_routine {
     CD_ROUTINE_OTHER,
 };
 
-/* The bounds of cd_terms.packet_limit. Above the upper, a worker's many small steps cost more. */
+/* X(most ranks, type, its name) for every sum, in the order of cd_sum_index(). */
+#define CD_EACH_TYPE(X, ranks)                                                                     \
+    X(ranks, CORDEE_F32, f32) X(ranks, CORDEE_F16, f16) X(ranks, CORDEE_BF16, bf16)
+#define CD_EACH_SUM(X) CD_EACH_TYPE(X, 2) CD_EACH_TYPE(X, 4) CD_EACH_TYPE(X, 8)
+#define CD_SUMS 9
+
+CD_RULE unsigned cd_sum_index(uint32_t ranks, unsigned type)
+{
+    return 3 * ((ranks > 2) + (ranks > 4)) + (type == CORDEE_F16) + 2 * (type == CORDEE_BF16);
+}
+
+/* The bounds of cd_terms.packet_limit. */
 #define CD_LEAST_PACKET_LIMIT (16 * 1024)
 #define CD_MOST_PACKET_LIMIT (384 * 1024)
+/* In a block's piece. Beyond it, a worker's many small steps cost more than flags. */
+#define CD_MOST_PACKET_PIECE (24 * 1024)
+/* Up to so many ranks, reading all of each peer's input moves no more than packets do. */
+#define CD_MOST_PULLERS 4
 /* Polling host memory is slow, and each poll takes bandwidth from the data. */
 #define CD_STAGED_PACKET_LIMIT 2048
 
@@ -39,7 +57,27 @@ enum cd_routine {
 #define CD_EXCHANGE_ROWS 4
 #define CD_MARKOV_WARPS (2 * CD_EXCHANGE_ROWS)
 
+#define CD_MARKOV_THREADS (32 * (CD_MARKOV_WARPS + 1))
+
+/* Small sums need fewer registers than the rest, and use the room for more warps. */
+#define CD_SMALL_SUM_THREADS(ranks) ((ranks) > 4 ? 384 : 512)
+
 #define CD_WORKER_WARPS (CD_MAX_THREADS / 32 - 1)
+/* As a wish for worker warps. */
+#define CD_ALL_WARPS 31
+
+/* The most in a block of the routine's kernel. */
+CD_RULE uint32_t cd_threads_of(enum cd_routine routine, uint32_t ranks)
+{
+    switch (routine) {
+    case CD_ROUTINE_SMALL_SUM:
+        return CD_SMALL_SUM_THREADS(ranks);
+    case CD_ROUTINE_MARKOV:
+        return CD_MARKOV_THREADS;
+    default:
+        return CD_MAX_THREADS;
+    }
+}
 
 CD_RULE bool cd_is_plain_sum(const struct cd_signature *signature)
 {
@@ -47,13 +85,27 @@ CD_RULE bool cd_is_plain_sum(const struct cd_signature *signature)
 }
 
 /* One that the specialised routines can take: its buffers are whole, aligned units. */
-CD_RULE bool cd_is_tidy_sum(const struct cd_command *command)
+CD_RULE bool cd_is_tidy_sum(const struct cd_command *command, bool bulk)
 {
     uint64_t bits =
         (uintptr_t)command->in | (uintptr_t)command->out | command->bytes | command->piece;
 
     return cd_is_plain_sum(&command->signature) &&
-           !(bits & (command->algorithm == CD_BULK ? 15 : 7));
+           !(bulk ? (bits | command->out_bytes) % 16 : bits % 8);
+}
+
+CD_RULE bool cd_is_wide(const struct cd_command *command)
+{
+    return command->algorithm == CD_WIDE || command->algorithm == CD_WIDE_TWICE;
+}
+
+/* What a rank may offer its peers to read. A pull writes results at once, so not its output. */
+CD_RULE struct cd_source cd_offered_source(const struct cd_command *command, uint32_t rank)
+{
+    struct cd_source source = cd_source_of(command, rank);
+
+    source.bytes = source.is_output && command->algorithm != CD_BULK ? 0 : source.bytes;
+    return source;
 }
 
 CD_RULE bool cd_is_tidy_norm(const cordee_norm *norm)
@@ -71,12 +123,13 @@ CD_RULE enum cd_routine cd_routine_of(const struct cd_command *command,
     case CORDEE_OP_BARRIER:
         return CD_ROUTINE_SMALL_SUM;
     case CORDEE_OP_ALLREDUCE:
-        return command->algorithm != CD_BULK && cd_is_tidy_sum(command) ? CD_ROUTINE_SMALL_SUM
-                                                                        : CD_ROUTINE_OTHER;
+        if (command->algorithm == CD_BULK ||
+            (command->algorithm == CD_PACKETS_OR_PULL && command->flags & CD_SYMMETRIC))
+            return cd_is_tidy_sum(command, true) ? CD_ROUTINE_BULK_SUM : CD_ROUTINE_OTHER;
+        return cd_is_tidy_sum(command, false) ? CD_ROUTINE_SMALL_SUM : CD_ROUTINE_OTHER;
     case CORDEE_OP_ALLREDUCE_NORM:
-        return command->algorithm == CD_WIDE && cd_is_tidy_norm(&operands->norm)
-                   ? CD_ROUTINE_WIDE_NORM
-                   : CD_ROUTINE_OTHER;
+        return cd_is_wide(command) && cd_is_tidy_norm(&operands->norm) ? CD_ROUTINE_WIDE_NORM
+                                                                       : CD_ROUTINE_OTHER;
     case CORDEE_OP_ARGMAX:
     case CORDEE_OP_MARGIN:
         return CD_ROUTINE_OFFERS;
@@ -139,7 +192,7 @@ CD_RULE void cd_set_grid(struct cd_command *command, const struct cd_terms *term
     command->piece = piece;
     command->slice =
         algorithm == CD_BULK ? terms->bulk_bytes / blocks / 128 * 128 : cd_packet_slice(blocks);
-    command->warps = (uint8_t)(1 + (worker_warps ? cd_least(worker_warps, CD_WORKER_WARPS) : 1));
+    command->warps = (uint8_t)(1 + (worker_warps ? cd_least(worker_warps, CD_ALL_WARPS) : 1));
 }
 
 /* A piece in whole rows of `row` bytes, or in whole sectors if that is 0. */
@@ -148,31 +201,42 @@ CD_RULE uint64_t cd_piece_of_rows(uint64_t bytes, uint32_t blocks, uint32_t row)
     return row ? cd_ceil_div(bytes / row, blocks) * row : cd_piece(bytes, blocks);
 }
 
+/*
+ * A bulk all-reduce's rounds, all alike: `longest` is a rank's share of one, and two ranks may send
+ * both shares. Reading in place makes one round of `parts`.
+ */
+CD_RULE void cd_plan_rounds(struct cd_command *command, uint32_t ranks)
+{
+    uint64_t most = command->slice / (ranks == 2 ? 2 : 1) / 128 * 128;
+    uint64_t rounds = command->piece ? cd_ceil_div(command->piece, most * ranks) : 1;
+
+    command->longest = cd_round_up(cd_ceil_div(command->piece, rounds * ranks), 128);
+    command->parts = (uint8_t)cd_least(rounds, ranks > 2 ? ranks - 1 : 2);
+}
+
 /* A message of which each peer gets `bytes`. `splits` if two shots can stand in for that. */
 CD_RULE void cd_plan_message(struct cd_command *command, const struct cd_terms *terms,
                              uint64_t bytes, bool splits, uint32_t row)
 {
     uint32_t blocks = cd_blocks_for(terms, bytes, row ? row : 1024);
     uint64_t piece = cd_piece_of_rows(bytes, blocks, row);
+    bool once = bytes * (terms->ranks > 1 ? terms->ranks - 1 : 1) <= terms->packet_limit;
+    bool longer = splits && terms->ranks > 1 && !terms->staged &&
+                  bytes <= 2 * terms->packet_limit && piece <= CD_MOST_PACKET_PIECE;
 
-    if (bytes * (terms->ranks > 1 ? terms->ranks - 1 : 1) <= terms->packet_limit &&
-        2 * cd_round_up(piece, 8) <= cd_packet_slice(blocks)) {
-        cd_set_grid(command, terms, CD_PACKETS, blocks, piece, cd_ceil_div(piece, 256));
+    if ((once || longer) && 2 * cd_round_up(piece, 8) <= cd_packet_slice(blocks)) {
+        enum cd_algorithm other =
+            terms->ranks > CD_MOST_PULLERS ? CD_PACKETS_TWICE : CD_PACKETS_OR_PULL;
+
+        cd_set_grid(command, terms, once ? CD_PACKETS : other, blocks, piece,
+                    cd_ceil_div(piece, 256));
         return;
-    }
-    if (splits && terms->ranks > 2 && !terms->staged && bytes <= 2 * terms->packet_limit) {
-        blocks = cd_blocks_for(terms, bytes, row ? row : 512 * terms->ranks);
-        piece = cd_piece_of_rows(bytes, blocks, row);
-        uint64_t share = cd_piece(piece, terms->ranks);
-
-        if (4 * share <= cd_packet_slice(blocks)) {
-            cd_set_grid(command, terms, CD_PACKETS_TWICE, blocks, piece, cd_ceil_div(share, 256));
-            return;
-        }
     }
     blocks = (uint32_t)cd_least(cd_blocks_for(terms, bytes, row ? row : 8192), terms->bulk_blocks);
     cd_set_grid(command, terms, CD_BULK, blocks, cd_piece_of_rows(bytes, blocks, row),
-                CD_WORKER_WARPS);
+                CD_ALL_WARPS);
+    if (splits)
+        cd_plan_rounds(command, terms->ranks);
 }
 
 CD_RULE void cd_plan_norm(struct cd_command *command, const struct cd_terms *terms,
@@ -183,14 +247,15 @@ CD_RULE void cd_plan_norm(struct cd_command *command, const struct cd_terms *ter
         command->bytes && !terms->staged
             ? cd_least(cd_least(terms->max_blocks / norm->rows, 32), cd_ceil_div(chunks, 4))
             : 0;
+    bool twice = terms->ranks > 2 && command->bytes * (terms->ranks - 1) > terms->packet_limit;
 
     if (parts && chunks <= parts * CD_WORKER_WARPS * CD_WIDE_DEPTH &&
-        command->bytes * (terms->ranks - 1) <= 2 * terms->packet_limit) {
+        command->bytes <= 2 * terms->packet_limit) {
         uint64_t each = cd_ceil_div(chunks, parts), depth = cd_ceil_div(each, CD_WORKER_WARPS);
 
         parts = cd_ceil_div(chunks, each);
-        cd_set_grid(command, terms, CD_WIDE, (uint32_t)(norm->rows * parts), each,
-                    cd_ceil_div(each, depth));
+        cd_set_grid(command, terms, twice ? CD_WIDE_TWICE : CD_WIDE, (uint32_t)(norm->rows * parts),
+                    each, cd_ceil_div(each, depth));
         command->parts = (uint8_t)parts;
     } else {
         cd_plan_message(command, terms, command->bytes, true, cd_norm_row_bytes(norm));
@@ -212,9 +277,8 @@ CD_RULE void cd_plan_exchange(struct cd_command *command, const struct cd_terms 
                                cd_ceil_div((uint64_t)tokens->vocab, (uint64_t)terms->ranks * 4096));
     /* A warp merges a row's offers, one to a lane. */
     parts = (uint32_t)cd_least(parts, 32 / terms->ranks);
-    cd_set_grid(command, terms, CD_PACKETS, blocks * parts, rows, logits ? CD_WORKER_WARPS : rows);
-    if (command->signature.op == CORDEE_OP_MARKOV && rows)
-        command->warps = (uint8_t)(1 + cd_least(2 * rows, (uint64_t)CD_MARKOV_WARPS));
+    cd_set_grid(command, terms, CD_PACKETS, blocks * parts, rows,
+                logits ? CD_ALL_WARPS : rows << (command->signature.op == CORDEE_OP_MARKOV));
     command->parts = (uint8_t)parts;
 }
 
@@ -243,7 +307,10 @@ CD_RULE void cd_plan(struct cd_command *command, const union cd_operands *operan
     }
     /* Ranks that chose differently must not take each other's scratch for their own layout. */
     command->signature.params ^= (uint64_t)command->algorithm << 8 | command->parts;
-    command->routine = (uint8_t)cd_routine_of(command, operands, op);
+    enum cd_routine routine = cd_routine_of(command, operands, op);
+
+    command->routine = (uint8_t)routine;
+    command->warps = (uint8_t)cd_least(command->warps, cd_threads_of(routine, terms->ranks) / 32);
 }
 
 #endif

@@ -63,9 +63,14 @@ CD_INLINE void fence()
     asm volatile("fence.acq_rel.sys;" ::: "memory");
 }
 
+/* Adds, unless `word` is null. */
 CD_INLINE void add(uint64_t *word, uint64_t amount)
 {
-    asm volatile("red.relaxed.gpu.global.add.u64 [%0], %1;" ::"l"(word), "l"(amount) : "memory");
+    asm volatile(
+        "{ .reg .pred p; setp.ne.u64 p, %0, 0; @p red.relaxed.gpu.global.add.u64 [%0], %1; }" ::"l"(
+            word),
+        "l"(amount)
+        : "memory");
 }
 
 CD_INLINE void add_release(uint64_t *word, uint64_t amount)
@@ -73,7 +78,7 @@ CD_INLINE void add_release(uint64_t *word, uint64_t amount)
     asm volatile("red.release.gpu.global.add.u64 [%0], %1;" ::"l"(word), "l"(amount) : "memory");
 }
 
-/* For one lane of a warp: predicated, because a branch would cost more than the instruction. */
+/* For one lane of a warp. */
 CD_INLINE uint64_t fetch_add_if(bool wanted, uint64_t *word, uint64_t amount)
 {
     uint64_t before = 0;
@@ -102,6 +107,16 @@ CD_INLINE void keep(T *&pointer)
     asm volatile("" : "+l"(pointer));
 }
 
+CD_INLINE void keep(uint64_t &value)
+{
+    asm volatile("" : "+l"(value));
+}
+
+CD_INLINE void keep(float &value)
+{
+    asm volatile("" : "+f"(value));
+}
+
 CD_INLINE void keep(uint32_t &value)
 {
     asm volatile("" : "+r"(value));
@@ -113,6 +128,12 @@ CD_INLINE uint64_t now()
 
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
     return time;
+}
+
+CD_INLINE void spend(uint32_t cycles)
+{
+    for (uint32_t began = uint32_t(clock()); uint32_t(clock()) - began < cycles;)
+        continue;
 }
 
 /* Differs between any two launches in a context. */
@@ -130,14 +151,29 @@ CD_INLINE void sync_some(uint32_t threads)
     asm volatile("bar.sync 1, %0;" ::"r"(threads) : "memory");
 }
 
+/* As __syncthreads_and(), but warps may come to it at different places in the code. */
+CD_INLINE bool sync_and(bool mine)
+{
+    uint32_t all;
+
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; barrier.red.and.pred p, 0, p; selp.u32 %0, "
+                 "1, 0, p; }"
+                 : "=r"(all)
+                 : "r"(uint32_t(mine))
+                 : "memory");
+    return all;
+}
+
 /*
  * Under programmatic dependent launch this grid starts before its predecessor has ended. It reads
  * nothing until then. Its own successor is released only after that, so no more than two grids of a
- * channel are on the GPU at once.
+ * channel are on the GPU at once. Every thread of the block calls it.
  */
 CD_INLINE void await_predecessor()
 {
 #if __CUDA_ARCH__ >= 900
+    /* Keeps the compiler from putting off until after the wait what can be worked out before it. */
+    asm volatile("barrier.sync 2;" ::: "memory");
     asm volatile("griddepcontrol.wait;" ::: "memory");
     asm volatile("griddepcontrol.launch_dependents;");
 #endif

@@ -6,7 +6,9 @@
 #ifndef CORDEE_KERNELS_CUDA_SHARES_CUH
 #define CORDEE_KERNELS_CUDA_SHARES_CUH
 
-#include "allreduce.cuh"
+#include "fold.cuh"
+#include "window.cuh"
+#include "wire.cuh"
 
 namespace cd
 {
@@ -89,46 +91,48 @@ struct Shares {
         Part part = step.sent(peer);
 
         for (uint32_t at = first_byte(8); at < part.bytes; at += workers() * 8)
-            wire.put(peer, 0, at, load<1>(part.start, at, part.bytes));
+            wire.put(peer, at, load<1>(part.start, at, part.bytes));
     }
 
-    CD_INLINE static void receive(const PacketWire &wire, Step step, uint32_t shot, uint32_t peer)
+    CD_INLINE static void receive(const PacketWire &wire, Step step, uint32_t peer)
     {
         Part part = step.received(peer);
 
         for (uint32_t at = first_byte(8); at < part.bytes && wire.call.ok; at += workers() * 8)
-            store(part.start, at, part.bytes, wire.get_one(peer, shot, at));
+            store(part.start, at, part.bytes, wire.get_one(peer, at));
     }
 
     CD_INLINE static void push(const BulkWire &wire, Step step, uint32_t peer)
     {
         if (!is_clerk())
-            copy(wire.outgoing(peer, wire.call.round), step.sent(peer).start, step.sent(peer).bytes,
-                 workers());
+            copy(wire.outgoing(peer), step.sent(peer).start, step.sent(peer).bytes, all_workers());
     }
 
-    CD_INLINE static void receive(const BulkWire &wire, Step step, uint32_t shot, uint32_t peer)
+    CD_INLINE static void receive(const BulkWire &wire, Step step, uint32_t peer)
     {
         if (!is_clerk() && wire.call.ok)
-            copy(step.received(peer).start, wire.incoming(peer, shot), step.received(peer).bytes,
-                 workers());
+            copy(step.received(peer).start, wire.incoming(peer), step.received(peer).bytes,
+                 all_workers());
     }
 
     /* get(at, units) gives the peers' units of this rank's share. */
     template <class Wire, class Get>
     CD_INLINE static void combine(const Wire &wire, Step step, Get get)
     {
-        using Held = Column<AnyReduction, Wire>;
         const Call &call = wire.call;
+        const cd_signature &how = call.command.signature;
         Part in = step.sent(call.rank), out = step.received(call.rank);
 
-        deal<1, Held>(
-            wire, in.bytes,
-            [&](uint32_t at, Held &held) {
-                held.own = load<Wire::WORDS>(in.start, at, in.bytes);
-                get(at, held.units);
-            },
-            [&](uint32_t at, Held &held) { store(out.start, at, out.bytes, held.result(call)); });
+#pragma unroll 1
+        for (uint32_t at = first_byte(Wire::Data::BYTES); at < in.bytes && call.ok;
+             at += workers() * Wire::Data::BYTES) {
+            auto column = Column<AnyReduction, Wire::WORDS>::of(
+                how, call.rank, load<Wire::WORDS>(in.start, at, in.bytes));
+
+            get(at, column.units);
+            if (call.ok)
+                store(out.start, at, out.bytes, column.fold(how, call.ranks));
+        }
     }
 
     CD_INLINE static void copy_own(const Call &call)
@@ -136,7 +140,7 @@ struct Shares {
         const cd_share &own = call.block.shares[call.rank];
 
         if (!reduces(call) && !is_clerk() && own.receive != own.send)
-            copy(own.receive, own.send, own.receive_bytes, workers());
+            copy(own.receive, own.send, own.receive_bytes, all_workers());
     }
 
     /* The peers that still have anything to do with this block. Each pair agrees on this. */
@@ -159,7 +163,7 @@ struct Shares {
     {
 #pragma unroll 1
         for (uint32_t i = 1; i < call.ranks; i++) {
-            uint32_t peer = call.rank + i - (call.rank + i >= call.ranks ? call.ranks : 0);
+            uint32_t peer = call.after(i);
 
             if (peers >> peer & 1)
                 body(peer);
@@ -174,17 +178,16 @@ struct Shares {
         uint32_t peers = call.peers();
 
         do {
-            uint32_t shot = call.round;
-
             each(call, peers, [&](uint32_t peer) { push(wire, step, peer); });
             if (step.done == 0)
                 copy_own(call);
             wire.complete(peers & call.peers());
             if (reduces(call))
-                combine(wire, step,
-                        [&](uint32_t at, auto &units) { wire.get(call.peers(), shot, at, units); });
+                combine(wire, step, [&](uint32_t at, auto &units) {
+                    wire.template get<AnyReduction>(at, units);
+                });
             else
-                each(call, peers, [&](uint32_t peer) { receive(wire, step, shot, peer); });
+                each(call, peers, [&](uint32_t peer) { receive(wire, step, peer); });
             step.done += step.limit;
         } while (call.ok && (peers = unfinished(call, step.done)));
     }
@@ -204,18 +207,18 @@ struct Shares {
         if (!reduces(call) && !is_clerk())
             each(call, call.peers(), [&](uint32_t peer) {
                 copy(call.block.shares[peer].receive, from(peer),
-                     call.block.shares[peer].receive_bytes, workers());
+                     call.block.shares[peer].receive_bytes, all_workers());
             });
         for (Step step = {call.block.shares, 0, 1u << 30};
              reduces(call) && step.done < call.command.piece; step.done += step.limit)
             combine(wire, step, [&](uint32_t at, auto &units) {
 #pragma unroll
                 for (uint32_t peer = 0; peer < MAX_RANKS; peer++)
-                    if (call.peers() >> peer & 1)
+                    if (call.is_peer(peer))
                         units[peer] =
                             load<2>(from(peer) + step.done, at, step.sent(call.rank).bytes);
             });
-        call.exchange_flags(call.peers(), true);
+        finish_reading(call);
     }
 };
 

@@ -55,8 +55,8 @@ struct Rows {
 CD_INLINE void send_offer(const PacketWire &wire, uint32_t slot, cd_offer offer)
 {
     if (lane_id() < wire.call.ranks) {
-        wire.put(lane_id(), 0, slot * 16, {join(offer.id, offer.best)});
-        wire.put(lane_id(), 0, slot * 16 + 8, {join(offer.flags, offer.second)});
+        wire.put(lane_id(), slot * 16, {join(offer.id, offer.best)});
+        wire.put(lane_id(), slot * 16 + 8, {join(offer.flags, offer.second)});
     }
 }
 
@@ -65,12 +65,13 @@ CD_INLINE void choose_tokens(const PacketWire &wire, const cd_exchange &x, Rows 
                              uint32_t parts)
 {
     Call &call = wire.call;
-    uint32_t sender = lane_id() / parts, awaited = sender < call.ranks ? 1u << sender : 0;
+    uint32_t sender = lane_id() / parts;
+    bool awaited = sender < call.ranks;
 
 #pragma unroll 1
     for (uint32_t i = threadIdx.x / WARP; i < rows.count; i += workers() / WARP) {
         const char *from =
-            wire.slot(call.rank, awaited ? sender : 0, 0, (i * parts + lane_id() % parts) * 16);
+            wire.slot(call.rank, awaited ? sender : 0, (i * parts + lane_id() % parts) * 16);
         cd_offer own = cd_no_offer(cd_is_padding(&x.tokens, rows.first + i) ? CD_OFFER_PADDING : 0);
         cd_cells cells = cd_cells_of(call.command.signature.op, &x.tokens, rows.first + i);
         Packets a, b;
@@ -78,10 +79,10 @@ CD_INLINE void choose_tokens(const PacketWire &wire, const cd_exchange &x, Rows 
         keep(cells.id);
         keep(cells.margin);
         keep(cells.invalid);
-        call.await([&] {
+        call.await_rank(sender, [&] {
             a = Packets::read(from);
             b = Packets::read(from + sizeof(a));
-            return a.are_of(call.epoch) & b.are_of(call.epoch) ? 0 : awaited;
+            return (a.are_of(call.epoch) & b.are_of(call.epoch)) | !awaited;
         });
         cd_offer offer = {uint32_t(a.first), uint32_t(a.second), uint32_t(b.first),
                           uint32_t(b.second)};

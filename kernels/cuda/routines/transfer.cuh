@@ -131,7 +131,8 @@ struct Transfers {
                 break;
             for (uint32_t i = 0; i < command.transfers; i++)
                 if (block.moves[i].bytes)
-                    copy(block.moves[i].to, block.moves[i].from, block.moves[i].bytes, blockDim.x);
+                    copy(block.moves[i].to, block.moves[i].from, block.moves[i].bytes,
+                         all_threads());
             __syncthreads();
             if (ready)
                 unfinished = !steering.commit();
@@ -161,7 +162,7 @@ struct Signals {
 
         copy(static_cast<char *>(signal.target) + start,
              static_cast<const char *>(call.command.in) + start,
-             cd_window(call.command.bytes, start, call.command.piece), blockDim.x);
+             cd_window(call.command.bytes, start, call.command.piece), all_threads());
         if (!call.agree() || threadIdx.x != 0)
             return;
         /* This fence and the release put every block's copy before the last block's signal. */
@@ -179,8 +180,8 @@ struct Signals {
     {
         uint64_t tally = next_tally(call, signal);
 
-        if (call.await(
-                [&] { return int64_t(acquire(signal.word) - tally) >= 0 ? 0 : 1u << signal.peer; }))
+        if (call.await_rank(signal.peer,
+                            [&] { return int64_t(acquire(signal.word) - tally) >= 0; }))
             poke(signal.tally, tally);
     }
 };

@@ -1,0 +1,176 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * All-reduce of large messages. Two ranks each reduce all of a block's piece. More each reduce a
+ * share of it, and leave the result in their own scratch for the others to read.
+ */
+#ifndef CORDEE_KERNELS_CUDA_BULK_CUH
+#define CORDEE_KERNELS_CUDA_BULK_CUH
+
+#include "fold.cuh"
+#include "window.cuh"
+#include "wire.cuh"
+
+namespace cd
+{
+
+/* Loads that a worker has under way at once, to keep the memory system busy. */
+constexpr uint32_t IN_FLIGHT = 16;
+
+/* A run of bytes to reduce. It starts so far into block.sources: `own` for this rank's. */
+struct Job {
+    uint64_t own, theirs;
+    char *out;
+    char *handout; /* a second place for the result, or null */
+    uint32_t bytes;
+};
+
+template <class Fold, uint32_t LOADS = IN_FLIGHT>
+CD_INLINE void reduce(const Call &call, Job job)
+{
+    constexpr uint32_t N = Fold::RANKS, D = Fold::WHOLE ? LOADS / N : 1;
+    const cd_signature &how = call.command.signature;
+    uint32_t step = workers() * 16;
+    const char *from[N];
+
+    keep(job.out);
+    keep(job.handout);
+#pragma unroll
+    for (uint32_t rank = 0; rank < N; rank++)
+        keep(from[rank] = call.block.sources[rank] + (rank == call.rank ? job.own : job.theirs));
+#pragma unroll 1
+    for (uint32_t first = first_byte(16); first < job.bytes; first += D * step) {
+        Column<Fold, 2> columns[D];
+
+#pragma unroll
+        for (uint32_t i = 0, at = first; i < D; i++, at += step) {
+            columns[i].clear(how);
+#pragma unroll
+            for (uint32_t rank = 0; rank < N; rank++)
+                if (call.has<Fold::FEWEST>(rank) & (i == 0 || at < job.bytes))
+                    columns[i].units[rank] = load<2, Fold::WHOLE>(from[rank], at, job.bytes);
+        }
+#pragma unroll
+        for (uint32_t i = 0, at = first; i < D && at < job.bytes; i++, at += step) {
+            Unit<2> result = columns[i].fold(how, call.ranks);
+
+            if (job.handout)
+                store_result<Fold>(how, job.handout, at, job.bytes, result);
+            store_result<Fold>(how, job.out, at, job.bytes, result);
+        }
+    }
+}
+
+/* a / b, for a < 64 and b < 8, in a few instructions where a division takes twenty. */
+CD_INLINE uint32_t small_quotient(uint32_t a, uint32_t b)
+{
+    /* Byte b is 256 / b, rounded up, less 1. */
+    return a * (uint32_t(0x242a333f557fffff >> 8 * b & 0xff) + 1) >> 8;
+}
+
+/* The workers' warps, dealt out among the peers, make the copy that move(peer) gives for each. */
+template <bool WHOLE, class Plan>
+CD_INLINE void copy_for_peers(const Call &call, Plan move)
+{
+    uint32_t peers = call.ranks - 1, warps = workers() / WARP, warp = threadIdx.x / WARP;
+    uint32_t place = small_quotient(warp, peers), first = warp - place * peers;
+    Crew crew = {place * WARP + lane_id(), small_quotient(warps - first + peers - 1, peers) * WARP};
+
+#pragma unroll 1
+    for (uint32_t i = first; i < peers && !is_clerk() && call.ok; i += warps) {
+        Move next = move(call.after(i + 1));
+
+        if (WHOLE)
+            copy_units<IN_FLIGHT>(next.to, next.from, next.bytes, crew);
+        else
+            copy(next.to, next.from, next.bytes, crew);
+    }
+}
+
+/*
+ * All blocks take the same number of stretches, some perhaps empty. with_fold() calls its argument
+ * with a fold. The folds differ in speed alone, so ranks need not choose the same. With WHOLE, the
+ * input and the output are made of whole, aligned units.
+ */
+template <int RANKS, bool WHOLE, class WithFold>
+CD_INLINE void allreduce_bulk(Call &call, bool in_place, bool cast, WithFold with_fold)
+{
+    const cd_command &command = call.command;
+    const char *in = static_cast<const char *>(command.in);
+    char *out = static_cast<char *>(command.out);
+    /* A rank must not write results over what its peer is reading. */
+    bool split = command.algorithm == CD_BULK &&
+                 (RANKS > 2 || (RANKS == ANY && call.ranks > 2) || (in_place && in == out));
+    /* With nothing pushed, a result has the room of several peers' shares. */
+    uint32_t each = uint32_t(command.longest) * (in_place ? command.parts : 1),
+             share = split ? each : 0;
+    uint32_t limit = in_place && !split ? 1u << 30 : each * call.ranks;
+    uint64_t start = call.index * command.piece, end = start + command.piece;
+    BulkWire wire(call);
+
+    if (!in_place && threadIdx.x < call.ranks)
+        call.block.sources[threadIdx.x] =
+            threadIdx.x == call.rank ? in : wire.slot(call.rank, threadIdx.x, 0);
+    do {
+        uint32_t bytes = uint32_t(cd_window(cd_least(command.bytes, end), start, limit));
+        auto start_of = [&](uint32_t owner) { return start + owner * share; };
+        auto bytes_of = [&](uint32_t owner) {
+            return split ? min(bytes - min(owner * share, bytes), share) : bytes;
+        };
+        uint64_t theirs = in_place ? start_of(call.rank) : call.round % 2 * CD_BULK_BYTES;
+
+        if (!in_place) {
+            copy_for_peers<WHOLE>(call, [&](uint32_t peer) {
+                return Move{wire.outgoing(peer), in + start_of(peer), bytes_of(peer)};
+            });
+            wire.complete(call.peers());
+        }
+        /* The result goes to the buffer of the round under way, into which no peer pushes. */
+        Job job = {start_of(call.rank), theirs, out + (start_of(call.rank) >> cast),
+                   split ? wire.slot(call.rank, 0, call.round) : nullptr,
+                   call.ok ? bytes_of(call.rank) : 0};
+
+        with_fold([&](auto fold) { reduce<decltype(fold)>(call, job); });
+        if (split) {
+            wire.complete(call.peers());
+            copy_for_peers<WHOLE>(call, [&](uint32_t peer) {
+                return Move{out + (start_of(peer) >> cast), wire.slot(peer, 0, call.round - 1),
+                            bytes_of(peer) >> cast};
+            });
+        }
+    } while (call.ok && (start += limit) < end);
+    if (in_place && split)
+        check_sources(call);
+    else if (in_place)
+        finish_reading(call);
+}
+
+/* What allreduce_bulk() comes to for CD_PACKETS_OR_PULL, with less to set up. */
+template <class Fold>
+CD_INLINE void pull(Call &call)
+{
+    const cd_command &command = call.command;
+    uint32_t each = uint32_t(command.piece), total = uint32_t(command.bytes);
+    uint32_t start = min(call.index * each, total);
+
+    reduce<Fold, IN_FLIGHT / 2>(
+        call,
+        {start, start, static_cast<char *>(command.out) + (start >> Fold::casts(command.signature)),
+         nullptr, min(total - start, each)});
+    finish_reading(call);
+}
+
+/* A tidy sum in bulk. */
+template <int N, unsigned TYPE>
+CD_INLINE void sum_bulk(Call &call, bool in_place)
+{
+    allreduce_bulk<N, true>(call, in_place, Sum<2, TYPE>::casts(call.command.signature),
+                            [&](auto body) {
+                                with_type<TYPE>(call.command.signature.type, [&](auto type) {
+                                    with_sum<N, decltype(type)::VALUE>(call.ranks, body);
+                                });
+                            });
+}
+
+} // namespace cd
+
+#endif

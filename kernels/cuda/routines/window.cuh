@@ -1,0 +1,123 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Reading the peers' symmetric buffers in place. Nobody writes to another's buffers. */
+#ifndef CORDEE_KERNELS_CUDA_WINDOW_CUH
+#define CORDEE_KERNELS_CUDA_WINDOW_CUH
+
+#include "call.cuh"
+#include "plan.h"
+
+namespace cd
+{
+
+static_assert(CD_MAX_WINDOWS == WARP, "a warp looks at every window at once");
+
+/*
+ * Sets block.offer, and block.sources if the call's source lies in a symmetric buffer. It reads
+ * nothing that a kernel writes. A barrier must follow.
+ */
+CD_INLINE void find_window(Block &block, const cd_wiring &wiring, const cd_command &command)
+{
+    if (threadIdx.x >= WARP)
+        return;
+    uint32_t rank = wiring.rank;
+    uint64_t offer = 0;
+
+    if (const cd_device_window *windows = wiring.ranks > 1 ? wiring.windows : nullptr) {
+        cd_source source = cd_offered_source(&command, rank);
+        const cd_device_window *window = &windows[lane_id()];
+        uint64_t id = acquire(&window->id);
+        uint32_t found =
+            __ballot_sync(ALL_LANES, id && cd_lies_in(source, window->bases[rank], window->bytes));
+
+        if (found) {
+            window = &windows[__ffs(int(found)) - 1];
+            id = __shfl_sync(ALL_LANES, id, __ffs(int(found)) - 1);
+            offer = cd_window_token(id, source, window->bases[rank]) | 1;
+            if (lane_id() < MAX_RANKS)
+                block.sources[lane_id()] =
+                    window->bases[lane_id()] + (source.start - window->bases[rank]);
+        }
+    }
+    block.offer = offer;
+}
+
+/* Threads for which `peer` is none do nothing. */
+CD_INLINE void offer_window(const Call &call, uint32_t peer, uint64_t offer)
+{
+    if (call.is_peer(peer))
+        Packets::send(call.mark(peer, call.rank)->offer, call.epoch, offer);
+}
+
+/* Whether all ranks offer the same. One with nothing to offer knows that without waiting. */
+CD_INLINE bool agree_on_window(Call &call, uint64_t offer)
+{
+    uint32_t peer = threadIdx.x;
+    bool same = true;
+
+    offer_window(call, peer, offer);
+    if (offer && call.is_peer(peer)) {
+        const uint64_t *words = call.mark(call.rank, peer)->offer;
+        Packets got;
+
+        call.await_rank(peer, [&] {
+            got.second = peek(&words[1]);
+            got.first = acquire(&words[0]);
+            return got.are_of(call.epoch);
+        });
+        same = got.payload() == offer;
+    }
+    return offer && __syncthreads_and(same && call.ok);
+}
+
+/* Whether every rank's source is the same part of the same symmetric buffer: see block.sources. */
+CD_INLINE bool reads_in_place(Call &call)
+{
+    Block &block = call.block;
+
+    if (!block.wiring.windows)
+        return agree_on_window(call, 0);
+    find_window(block, block.wiring, call.command);
+    __syncthreads();
+    if (block.offer && threadIdx.x < WARP)
+        fence(); /* orders the source's contents before the offer */
+    return agree_on_window(call, block.offer);
+}
+
+/*
+ * A peer that failed may have zeroed what was read from it, by this block or by a twin that has
+ * passed on a sum. Its fault is on its way: wait for it.
+ */
+CD_INLINE bool has_quit(const Call &call, uint32_t peer)
+{
+    return peek(&call.inbox(call.rank)->quit[peer]);
+}
+
+/* After the last round's flags, whose fence has put the block's reads before this. */
+CD_INLINE void check_sources(Call &call)
+{
+    uint32_t peer = lane_id();
+
+    if (is_clerk() && call.ok && call.is_peer(peer))
+        call.await_rank(peer, [&] { return !has_quit(call, peer); });
+}
+
+/*
+ * Where no round follows: tells the twins that this block has finished reading, and waits to be
+ * told the same. That hands over no data, so it takes no fence: see docs/protocol.md.
+ */
+CD_INLINE void finish_reading(Call &call)
+{
+    uint32_t peer = threadIdx.x;
+
+    if (call.agree() && call.is_peer(peer)) {
+        const uint64_t *told = &call.mark(call.rank, peer)->read;
+
+        poke(&call.mark(peer, call.rank)->read, join(call.epoch, 0));
+        call.await_rank(peer,
+                        [&] { return (high(peek(told)) == call.epoch) & !has_quit(call, peer); });
+    }
+}
+
+} // namespace cd
+
+#endif
