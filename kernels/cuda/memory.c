@@ -160,8 +160,9 @@ bool cd_may_be_graph_memory(const struct cd_device *device, const void *start, C
 {
     CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
     bool pushed = cd_device_enter(device);
+    bool unknown = look_up(cd_address(start), &(struct range){.device = device}) == CD_REACH_NONE;
 
     cd_cu.cuStreamIsCapturing(stream, &capture);
     cd_device_leave(pushed);
-    return capture == CU_STREAM_CAPTURE_STATUS_ACTIVE && !host_can_read(start);
+    return capture == CU_STREAM_CAPTURE_STATUS_ACTIVE && unknown && !host_can_read(start);
 }

@@ -26,7 +26,8 @@ enum cd_reach cd_device_reach(const struct cd_device *device, const void *start,
 
 /*
  * What a graph allocates has only an address until it is launched, and the driver denies all
- * knowledge of it. This is true of any address that the host cannot read, while `stream` captures.
+ * knowledge of it. This is true of any such address that the host cannot read, while `stream`
+ * captures.
  */
 bool cd_may_be_graph_memory(const struct cd_device *device, const void *start, CUstream stream);
 

@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 
 #include "tests/collectives/rig/batch.h"
+#include "tests/support/buffer.h"
 
 #define RANKS 2
 #define ROWS 4
@@ -250,7 +251,7 @@ TEST_IN(ON_STREAM, only_a_capture_accepts_memory_that_is_yet_to_be_mapped)
     cordee_call call = {
         .size = sizeof(call), .driver = CORDEE_DRIVER_STREAM, .stream = team->ranks[0].stream};
     void *unmapped = mmap(NULL, KIB(4), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    float pageable[4] = {0};
+    float pageable[4] = {0}, *small = buffer_alloc(mode, KIB(4));
 
     ck_assert_ptr_ne(unmapped, MAP_FAILED);
     expect_refusal(cordee_allreduce(group, unmapped, unmapped, 4, CORDEE_F32, CORDEE_SUM, &call),
@@ -259,7 +260,10 @@ TEST_IN(ON_STREAM, only_a_capture_accepts_memory_that_is_yet_to_be_mapped)
     expect_ok(cordee_allreduce(group, unmapped, unmapped, 4, CORDEE_F32, CORDEE_SUM, &call));
     expect_refusal(cordee_allreduce(group, pageable, pageable, 4, CORDEE_F32, CORDEE_SUM, &call),
                    "host memory");
+    expect_refusal(
+        cordee_allreduce(group, small, small, MIB(1024) * 32, CORDEE_F32, CORDEE_SUM, &call), "in");
     gpu_graph_free(gpu_capture_end(call.stream));
+    buffer_free(mode, small);
     munmap(unmapped, KIB(4));
     team_destroy(team);
 }

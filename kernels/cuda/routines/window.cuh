@@ -111,10 +111,14 @@ CD_INLINE void finish_reading(Call &call)
 
     if (call.agree() && call.is_peer(peer)) {
         const uint64_t *told = &call.mark(call.rank, peer)->read;
+        const uint32_t *mode = &call.block.lane->wiring.mode;
 
         poke(&call.mark(peer, call.rank)->read, join(call.epoch, 0));
-        call.await_rank(peer,
-                        [&] { return (high(peek(told)) == call.epoch) & !has_quit(call, peer); });
+        /* A block that has outlasted a failed one's zeros must fail too, and write them again. */
+        call.await_rank(peer, [&] {
+            return (high(peek(told)) == call.epoch) & !has_quit(call, peer) &
+                   (peek(mode) == CD_MODE_RUN);
+        });
     }
 }
 
