@@ -60,7 +60,7 @@ TEST(the_report_learns_how_a_rank_ended_that_was_slow_to)
     await_work(run, 2, 0, 1);
     kill(rank_pid(1), SIGKILL);
     program_finish(run, 1);
-    expect_report("[.ranks[].exit_status] == [null, 7] and (.fault.sentence | test(\"status 7\"))");
+    expect_report("[.ranks[].exit_status] == [null, 7] and (.fault.message | test(\"status 7\"))");
 }
 
 TEST(a_rank_that_ignores_sigterm_is_killed)

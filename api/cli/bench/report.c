@@ -76,7 +76,7 @@ void bench_report_timing(struct bench_report *report, const struct bench_op *op,
         json_uint(json, "bytes", c->payload);
         json_real(json, "us", figures.median);
         json_real(json, "p99_us", figures.p99);
-        json_real(json, "gb_per_s", rate);
+        json_real(json, "gbs", rate);
         end_json_row(report, figures);
     } else {
         if (op->unit == BENCH_ROWS)

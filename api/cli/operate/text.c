@@ -56,7 +56,8 @@ void cli_json_fault(struct json *json, const cordee_fault *fault)
     json_int(json, "reporter", fault->reporter);
     json_int(json, "channel", fault->channel);
     json_string(json, "op", cd_name(&cd_ops, fault->op));
+    json_uint(json, "generation", fault->generation);
     json_uint(json, "sequence", fault->sequence);
     json_string(json, "reason", fault->reason);
-    json_string(json, "sentence", sentence);
+    json_string(json, "message", sentence);
 }
