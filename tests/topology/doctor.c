@@ -86,6 +86,8 @@ TEST(doctor_fails_for_what_would_stop_a_group)
 {
     expect_finding(expect_exit(1, "CORDEE_TIMEOUT=5 " DOCTOR), "error", "settings",
                    "CORDEE_TIMEOUT");
+    expect_finding(expect_exit(1, "CORDEE_RANK=0 CORDEE_WORLD_SIZE=99 " DOCTOR), "error",
+                   "settings", "CORDEE_WORLD_SIZE");
     expect_finding(expect_exit(1, "CORDEE_BACKEND=cuda " DOCTOR), "error", "gpus", "cuda backend");
     expect_finding(expect_exit(1, "CORDEE_RUNTIME_DIR=$TMPDIR/no/such " DOCTOR), "error",
                    "runtime-dir", "cannot make");

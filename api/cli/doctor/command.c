@@ -39,9 +39,10 @@ static const char *sysfs;
 static void read_settings(struct doctor_chart *chart)
 {
     bool has_backend = cd_variable("CORDEE_BACKEND");
+    bool has_place = cd_variable("CORDEE_RANK") || cd_variable("CORDEE_WORLD_SIZE");
     cordee_options options = {.size = sizeof(options),
                               .name = cd_variable("CORDEE_GROUP") ? NULL : "doctor",
-                              .world_size = 1,
+                              .world_size = !has_place,
                               .backend = has_backend ? 0 : CORDEE_BACKEND_HOST};
 
     chart->patience = PATIENCE;
