@@ -132,6 +132,7 @@ cordee_status cd_resolve_options(const cordee_options *given, struct cd_config *
     CD_TRY(resolve_reporting(&options, config));
     CD_TRY(cd_resolve_flag(options.flags & CORDEE_REPLACEMENT, "CORDEE_REPLACEMENT",
                            &config->replacement));
+    config->told_to_replace = config->replacement && !(options.flags & CORDEE_REPLACEMENT);
     CD_TRY(cd_resolve_count("channels", options.channels, "CORDEE_CHANNELS", 1, CORDEE_MAX_CHANNELS,
                             &config->channels));
     CD_TRY(cd_resolve_count("max_blocks", options.max_blocks, "CORDEE_MAX_BLOCKS", 1, CD_MAX_BLOCKS,
@@ -141,7 +142,7 @@ cordee_status cd_resolve_options(const cordee_options *given, struct cd_config *
     CD_TRY(cd_resolve_count("", 0, "CORDEE_RESTARTS", 0, INT32_MAX, &config->restarts));
     CD_TRY(cd_resolve_name(&cd_transports, "transport", options.transport, "CORDEE_TRANSPORT",
                            &transport));
-    config->transport = (cordee_transport)transport;
+    config->transport = transport == CORDEE_TRANSPORT_AUTO ? 0 : (cordee_transport)transport;
     CD_TRY(cd_resolve_duration("timeout", options.timeout, "CORDEE_TIMEOUT", &config->timeout));
     CD_TRY(cd_resolve_duration("setup_timeout", options.setup_timeout, "CORDEE_SETUP_TIMEOUT",
                                &config->setup_timeout));

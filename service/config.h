@@ -18,13 +18,14 @@ struct cd_config {
     cordee_backend backend;
     int device;
     uint32_t channels;
-    uint32_t max_blocks; /* 0 for no wish */
-    uint32_t link_gbs;   /* likewise */
-    cordee_transport transport;
-    uint64_t timeout; /* 0 for the default */
+    uint32_t max_blocks;        /* 0 for no wish */
+    uint32_t link_gbs;          /* likewise */
+    cordee_transport transport; /* 0 for auto */
+    uint64_t timeout;           /* 0 for the default */
     uint64_t setup_timeout;
     uint32_t restarts;
     bool replacement;
+    bool told_to_replace; /* by the environment, which speaks to the whole process */
 
     int fail_stop_exit; /* 0 unless the policy is fail-stop */
     bool log;

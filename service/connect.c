@@ -107,7 +107,7 @@ cordee_status cd_connect(struct cordee_group *group, struct cd_meeting *meeting,
     cordee_transport transport = staged ? CORDEE_TRANSPORT_STAGED : CORDEE_TRANSPORT_DIRECT;
 
     CD_TRY(try_transport(&attempt, transport, sequences));
-    if (*attempt.complaint && wish == CORDEE_TRANSPORT_AUTO && !staged) {
+    if (*attempt.complaint && !wish && !staged) {
         memcpy(group->fallback, attempt.complaint, sizeof(group->fallback));
         *attempt.complaint = '\0';
         CD_TRY(try_transport(&attempt, CORDEE_TRANSPORT_STAGED, sequences));

@@ -283,6 +283,29 @@ static cordee_status succeed(struct cordee_group *group, uint64_t deadline)
     return take_place(group, CD_RANK_MUTED);
 }
 
+/* Once this process has taken a place, it may go on to found groups like any other. */
+static cordee_status succeed_or_found(struct cordee_group *group, uint64_t deadline)
+{
+    static bool has_succeeded;
+    bool replaces = group->config.replacement;
+
+    if (group->config.told_to_replace && cd_load(&has_succeeded)) {
+        struct cd_entry entry = cd_entry_of(group->config.name);
+        struct cd_region region = {0};
+
+        replaces = cd_directory_open(&entry, false, &region) == CORDEE_OK;
+        if (replaces) {
+            replaces = cd_region_lives(&region);
+            cd_region_unmap(&region);
+        }
+    }
+    if (!replaces)
+        return meet_and_found(group, deadline);
+    CD_TRY(succeed(group, deadline));
+    cd_store(&has_succeeded, true);
+    return CORDEE_OK;
+}
+
 cordee_status cd_group_create(const struct cd_config *config, struct cordee_group **result)
 {
     struct cordee_group *group = aligned_alloc(_Alignof(struct cordee_group), sizeof(*group));
@@ -292,7 +315,7 @@ cordee_status cd_group_create(const struct cd_config *config, struct cordee_grou
         return cd_fail(CORDEE_ERR_MEMORY, "out of memory for a group");
     *group = (struct cordee_group){.config = *config, .forks = cd_forks};
 
-    cordee_status status = (config->replacement ? succeed : meet_and_found)(group, deadline);
+    cordee_status status = succeed_or_found(group, deadline);
     if (status == CORDEE_OK) {
         *result = group;
         return CORDEE_OK;

@@ -59,9 +59,9 @@ typedef enum cordee_backend {
 
 /* Where the scratch lies through which ranks exchange data. */
 typedef enum cordee_transport {
-    CORDEE_TRANSPORT_AUTO = 0,   /* direct if the self-test passes, otherwise staged */
     CORDEE_TRANSPORT_DIRECT = 1, /* each rank's own memory, which its peers map */
     CORDEE_TRANSPORT_STAGED = 2, /* pinned shared host memory; no GPU touches another's memory */
+    CORDEE_TRANSPORT_AUTO = 3,   /* direct if the self-test passes, otherwise staged */
 } cordee_transport;
 
 typedef enum cordee_dtype {

@@ -66,7 +66,7 @@ struct cd_header {
     uint32_t world_size;
     uint32_t channels;
     uint32_t backend;
-    uint32_t wish;      /* the transport that the ranks asked for */
+    uint32_t wish;      /* the transport that the ranks insisted on, or 0 */
     uint32_t transport; /* the one in use */
     uint32_t max_blocks;
     uint32_t restarts; /* of this group by its supervisor, before this region */

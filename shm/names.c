@@ -24,7 +24,7 @@ const struct cd_names cd_statuses = CD_NAMES(
 
 /* The rest are in the order of their values. */
 const struct cd_names cd_backends = CD_NAMES(NULL, "host", "cuda");
-const struct cd_names cd_transports = CD_NAMES("auto", "direct", "staged");
+const struct cd_names cd_transports = CD_NAMES(NULL, "direct", "staged", "auto");
 const struct cd_names cd_dtypes = CD_NAMES(
     NULL, "f32", "f16", "bf16", "f64", "i8", "u8", "i32", "u32", "i64", "u64");
 const struct cd_names cd_reductions = CD_NAMES(NULL, "sum", "avg", "min", "max", "product");

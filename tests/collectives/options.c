@@ -41,7 +41,7 @@ TEST(bad_options_are_refused_by_name)
     REFUSE(channels, CORDEE_MAX_CHANNELS + 1, "16");
     REFUSE(max_blocks, 65, "64");
     REFUSE(link_gbs, 100001, "100000");
-    REFUSE(transport, 3, "staged");
+    REFUSE(transport, 4, "staged");
     REFUSE(policy, 3, "report");
     REFUSE(log, 4, "stderr");
     REFUSE(timeout, CORDEE_MAX_DURATION + 1, "timeout");

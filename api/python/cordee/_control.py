@@ -135,7 +135,7 @@ class Control:
         device: int = 0,
         channels: int | None = None,
         max_blocks: int | None = None,
-        transport: str = "auto",
+        transport: str | None = None,
         link_gbs: int | None = None,
         policy: str | None = None,
         log: str | None = None,
@@ -238,7 +238,7 @@ class Control:
         return Info(
             channels=info.channels,
             max_blocks=info.max_blocks,
-            transport=c.TRANSPORTS[info.transport],
+            transport=str(c.TRANSPORTS[info.transport]),
             fallback=text(info.fallback),
             generation=info.generation,
             io_uring=bool(info.io_uring),

@@ -7,7 +7,7 @@ from ctypes import c_char, c_char_p, c_float, c_int32, c_int64, c_uint32, c_uint
 from ._library import Sized, fields
 
 BACKENDS = (None, "host", "cuda")
-TRANSPORTS = ("auto", "direct", "staged")
+TRANSPORTS = (None, "direct", "staged", "auto")
 POLICIES = (None, "report", "fail-stop")
 LOGS = (None, "off", "auto", "stderr")
 REDUCTIONS = (None, "sum", "avg", "min", "max", "product")
