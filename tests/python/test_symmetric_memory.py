@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 import os
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -89,6 +90,31 @@ def _signal(rank, device):
 
 def test_signals_count_and_a_missing_one_times_out(device):
     assert run_ranks(_signal, 2, device) == [([1] * 4, "timeout"), ([2, 8, 9, 2], "timeout")]
+
+
+def _reenter(rank, waiting):
+    with _join("cpu") as group:
+        _, handle = _meet(group, 4)
+        calls = {"barrier": handle.barrier, "meet": lambda: symm.rendezvous(symm.empty(1), group)}
+
+        def handler(*_):
+            for call in calls.values():
+                with pytest.raises(cordee.Error, match="signal handler"):
+                    call()
+            group.abort("the handler has returned")
+
+        while rank == 1 and not group.fault:
+            time.sleep(0.01)
+        if rank == 0:
+            signal.signal(signal.SIGALRM, handler)
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+        with pytest.raises(cordee.FaultError, match="the handler has returned"):
+            calls[waiting]()
+
+
+@pytest.mark.parametrize("waiting", ["barrier", "meet"])
+def test_a_handler_cannot_wait_inside_a_wait(waiting):
+    run_ranks(_reenter, 2, waiting, limit=20)
 
 
 def _disagree(rank):

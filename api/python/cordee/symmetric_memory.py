@@ -237,7 +237,7 @@ class Handle:
         mapping = self._open()[1]
         timeout = nanoseconds("the timeout in seconds", timeout_ms / 1000 or None)
         how = self._group._how(_int64("channel", channel) % self._lanes, channel, timeout)
-        self._group._call(lambda _: operation(mapping.value, *operands, how))
+        self._group._operate(lambda _: operation(mapping.value, *operands, how))
 
     def barrier(self, channel: int = 0, timeout_ms: int = 0) -> None:
         """Collective. Orders all ranks' accesses before it ahead of all those after it.
@@ -311,7 +311,8 @@ def rendezvous(tensor: Tensor, group: Group | dist.ProcessGroup | str) -> Handle
     try:
         # Even with nothing to bring this rank goes, so that its peers need not wait for it.
         shape = _shape_of(tensor.shape, tensor.dtype)
-        local._call(_rendezvous, 0 if objection else _start_of(tensor), byref(shape), byref(number))
+        start = 0 if objection else _start_of(tensor)
+        local._operate(_rendezvous, start, byref(shape), byref(number))
     except Error as error:
         if objection and error.status == "invalid":
             raise Error(objection) from None
