@@ -85,8 +85,10 @@ ncclResult_t cn_enqueue(struct cn_op *op)
         size_t room = pending.op_room ? 2 * pending.op_room : 8;
         struct cn_op *ops = reallocarray(pending.ops, room, sizeof(*ops));
 
-        if (!ops)
+        if (!ops) {
+            cn_forgo(op, 1);
             return cn_spoil_group(cn_out_of_memory());
+        }
         pending.ops = ops;
         pending.op_room = room;
     }

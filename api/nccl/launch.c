@@ -55,12 +55,28 @@ static cordee_status call_cordee(const struct cn_op *op, size_t count, const cor
     }
 }
 
+/* One with itself has both its ends in one group, which fails as a whole. */
+static void forgo_transfer(const struct cn_op *op)
+{
+    const cordee_transfer no_buffer = {
+        .direction = op->kind == CN_SEND ? CORDEE_SEND : CORDEE_RECEIVE,
+        .peer = op->peer,
+        .bytes = 1,
+    };
+
+    if (op->peer != op->comm->terms.rank)
+        cordee_sendrecv(op->comm->group, &no_buffer, 1, NULL);
+}
+
 void cn_forgo(const struct cn_op *ops, size_t count)
 {
     for (const struct cn_op *op = ops; op < ops + count; op++) {
-        if (cn_is_transfer(op) || !op->comm || !cn_comm_try_hold(op->comm))
+        if (!op->comm || !cn_comm_try_hold(op->comm))
             continue;
-        cordee_barrier(op->comm->group, &(cordee_call){.size = 0});
+        if (cn_is_transfer(op))
+            forgo_transfer(op);
+        else
+            cordee_barrier(op->comm->group, &(cordee_call){.size = 0});
         cn_comm_drop(op->comm);
     }
 }

@@ -156,6 +156,20 @@ static ncclResult_t submit_transfer(struct cn_op op, enum cn_kind kind, int peer
     return submit(&op, type, NO_REDUCTION);
 }
 
+/* Without a valid root, any rank may be the one that the others named, this one included. */
+static void forgo_star(const struct cn_op *own, enum cn_kind opposite)
+{
+    const struct cn_terms *terms = &own->comm->terms;
+    bool rootless = own->peer < 0 || own->peer >= terms->ranks;
+
+    for (int rank = 0; rank < terms->ranks; rank++) {
+        if (rootless || own->peer == rank)
+            cn_forgo(&(struct cn_op){.comm = own->comm, .kind = own->kind, .peer = rank}, 1);
+        if (rootless || own->peer == terms->rank)
+            cn_forgo(&(struct cn_op){.comm = own->comm, .kind = opposite, .peer = rank}, 1);
+    }
+}
+
 /*
  * A gather or a scatter. `own` is each rank's transfer with the root, which makes the opposite ones
  * to or from the shares of `whole`.
@@ -166,15 +180,17 @@ static ncclResult_t submit_star(struct cn_op *own, char *whole, ncclDataType_t t
     const void *part = own->kind == CN_SEND ? own->in : own->out;
     ncclResult_t result = cn_spoil_group(check(own, type, NO_REDUCTION));
 
+    if (result != ncclSuccess && own->comm)
+        forgo_star(own, opposite);
     if (result != ncclSuccess || own->peer != own->comm->terms.rank)
         return result == ncclSuccess ? cn_enqueue(own) : result;
     cn_group_start();
-    for (int rank = 0; rank < own->comm->terms.ranks && result == ncclSuccess; rank++) {
+    for (int rank = 0; rank < own->comm->terms.ranks; rank++) {
         char *share = whole ? whole + (size_t)rank * own->bytes : NULL;
 
         if (rank == own->peer && share == part)
             continue;
-        result = submit_transfer(*own, opposite, rank, share, type);
+        result = cn_first_error(result, submit_transfer(*own, opposite, rank, share, type));
         if (rank == own->peer && result == ncclSuccess)
             result = cn_enqueue(own);
     }
