@@ -112,6 +112,41 @@ def test_a_call_refused_on_one_rank_cannot_pair_with_the_next():
     assert run_world(_refused_alone, 2) == ["mismatch"] * 2
 
 
+def _transfer_refused(rank, device, refusers):
+    """Between the last two ranks. What was posted before the refusal is not affected."""
+    _usable(device)
+    sender = dist.get_world_size() - 1
+    post, peer = (dist.isend, sender - 1) if rank == sender else (dist.irecv, sender)
+    first, second = (torch.full((1,), float(rank), device=device) for _ in range(2))
+    if rank >= sender - 1:
+        work = post(first, peer)
+        if ("sender" if rank == sender else "receiver") in refusers:
+            with pytest.raises(cordee.Error, match="sparse_coo"):
+                post(first.to_sparse(), peer)
+        work.wait()
+        assert first.item() == sender
+    _usable(device)
+    _rendezvous("ready", rank)
+    outcome = None
+    if rank >= sender - 1:
+        try:
+            post(second, peer).wait()
+            outcome = second.item()
+        except cordee.FaultError as error:
+            outcome = error.fault.kind
+    _rendezvous("ended", rank)
+    return outcome
+
+
+@pytest.mark.parametrize(("hosts", "refuser"), [(2, "sender"), (2, "receiver"), ("abb", "sender")])
+def test_a_transfer_refused_at_one_end_cannot_pair_with_the_next(hosts, refuser):
+    assert run_world(_transfer_refused, hosts, "cpu", [refuser])[-2] == "mismatch"
+
+
+def test_a_transfer_refused_at_both_ends_leaves_them_in_step(device):
+    assert run_world(_transfer_refused, 2, device, ["sender", "receiver"]) == [1, 1]
+
+
 def _late(rank):
     group = cordee.group_of()
     assert group.info.timeout == 2

@@ -117,6 +117,19 @@ def test_a_bad_tensor_is_named_and_the_group_stays_usable(pair, call, message):
     works(pair)
 
 
+@pytest.mark.parametrize(
+    "others",
+    [[(torch.ones(1).to_sparse(), 0)], [(torch.ones(1), 2**32)], [(torch.ones(0), 0)] * 32],
+)
+def test_a_refused_batch_counts_against_its_pairs_and_not_the_collectives(pair, others):
+    with pytest.raises(cordee.Error, match=r"sparse_coo|out of range|32"):
+        pair[0].send_receive(others, [(torch.ones(1), 1)])
+    works(pair)
+    pair[1].send_receive([(torch.ones(1), 0)])
+    with pytest.raises(cordee.FaultError, match="after 1 rejected"):
+        pair[0].send_receive(receives=[(torch.ones(1), 1)])
+
+
 def test_a_fault_is_an_exception_with_the_record(pair):
     pair[1].abort("out of memory")
     with pytest.raises(cordee.FaultError, match="out of memory") as raised:

@@ -72,6 +72,9 @@ def _signal(rank, device):
     with _join(device) as group:
         tensor, handle = _meet(group, 4)
         if rank == 0:
+            # No collective, so its refusal does not put the barrier out of step.
+            with pytest.raises(cordee.Error, match="not contiguous"):
+                handle.put(tensor[::2], 1)
             handle.put(torch.tensor([8.0, 9.0], device=device), 1, storage_offset=1, channel=3)
             handle.put_signal(1, channel=3)
         else:

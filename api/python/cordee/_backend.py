@@ -211,9 +211,13 @@ class ProcessGroup(dist.ProcessGroup):
         return _FINISHED
 
     def _post(self, tensors: list[Tensor], peer: int, tag: int, sending: bool) -> Work:
-        team = self._member.team(_one(tensors))
-        if objection := _forms.objection(team, tensors):
-            raise Error(objection, "unsupported")
+        team = self._member.team(tensors[0]) if tensors else self._member.cpu
+        try:
+            if objection := _forms.objection(team, [_one(tensors)]):
+                raise Error(objection, "unsupported")
+        except Error:
+            _transfers.forgo(team, self._member.lanes, peer, sending)
+            raise
         if not 0 <= peer < self.size():
             raise Error(f"the peer is {peer}; it must be from 0 to {self.size() - 1}")
         return _transfers.post(team, self._member.lanes, tensors[0], peer, tag, sending)

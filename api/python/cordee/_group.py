@@ -36,6 +36,7 @@ _BYTE = c.DTYPES.index("uint8")
 _CASTS = [(c.DTYPES.index("float32"), c.DTYPES.index(name)) for name in ("float16", "bfloat16")]
 
 _T = TypeVar("_T")
+_Refusal = Callable[..., Error]
 
 
 class Performer(Protocol):
@@ -90,24 +91,32 @@ class Group(Control):
         self._handle.allreduce(0, 0, 0, 0, 0, None)
         return Error(message, status)
 
-    def _reach(self, what: str, tensor: Tensor) -> int:
-        """The address of a tensor that may have any strides."""
+    def _forgo(self, peer: int, sending: bool, channel: int) -> None:
+        """As _refuse() for a send or a receive, which counts only against its pair of ranks."""
+        if peer in range(self.world_size):
+            nothing = c.Transfer(c.SEND if sending else c.RECEIVE, peer, None, 1)
+            self._handle.call(_sendrecv, (byref(nothing), 1, byref(c.Call(channel=channel))))
+
+    def _reach(self, what: str, tensor: Tensor, refuse: _Refusal | None = None) -> int:
+        """The address of a tensor that may have any strides. Only collectives omit `refuse`."""
+        refuse = refuse or self._refuse
         near = tensor.is_cpu if self._ordinal < 0 else tensor.is_cuda
         if not near or tensor.get_device() != self._ordinal:
             message = f"{what} is on device {tensor.device}, and the group is on {self.device}"
-            raise self._refuse(message, "unsupported")
+            raise refuse(message, "unsupported")
         if tensor.is_neg() or tensor.is_conj():
-            raise self._refuse(f"{what} is a lazily negated or conjugated view; resolve it first")
+            raise refuse(f"{what} is a lazily negated or conjugated view; resolve it first")
         try:
             return tensor.data_ptr()
         except RuntimeError:
             message = f"{what} is a {type(tensor).__name__} of layout {tensor.layout}"
-            raise self._refuse(f"{message}, with no memory of its own", "unsupported") from None
+            raise refuse(f"{message}, with no memory of its own", "unsupported") from None
 
-    def _address(self, what: str, tensor: Tensor) -> int:
-        address = self._reach(what, tensor)
+    def _address(self, what: str, tensor: Tensor, refuse: _Refusal | None = None) -> int:
+        address = self._reach(what, tensor, refuse)
         if not tensor.is_contiguous():
-            raise self._refuse(f"{what} is not contiguous: its strides are {tensor.stride()}")
+            message = f"{what} is not contiguous: its strides are {tensor.stride()}"
+            raise (refuse or self._refuse)(message)
         return address
 
     def _type(self, tensor: Tensor) -> int:
@@ -231,16 +240,24 @@ class Group(Control):
 
         With `idle`, receives wait for as long as their senders live, whatever the timeout.
         """
-        directed = itertools.chain(
-            zip(itertools.repeat(c.SEND), sends),
-            zip(itertools.repeat(c.RECEIVE_IDLE if idle else c.RECEIVE), receives),
-        )
-        transfers = [
-            (direction, int32("peer", peer), self._address("a tensor", tensor), tensor.nbytes)
-            for direction, (tensor, peer) in directed
+        channel = int32("channel", channel)
+        directed = [
+            *zip(itertools.repeat(c.SEND), sends),
+            *zip(itertools.repeat(c.RECEIVE_IDLE if idle else c.RECEIVE), receives),
         ]
+        try:
+            if len(directed) > c.MAX_TRANSFERS:
+                raise Error(f"a batch has {len(directed)} transfers; the most is {c.MAX_TRANSFERS}")
+            transfers = [
+                (way, int32("peer", peer), self._address("a tensor", tensor, Error), tensor.nbytes)
+                for way, (tensor, peer) in directed
+            ]
+        except Exception:
+            for way, (_, peer) in directed:
+                self._forgo(peer, way == c.SEND, channel)
+            raise
         batch = (c.Transfer * len(transfers))(*itertools.starmap(c.Transfer, transfers))
-        self._operate(_sendrecv, batch, len(batch), self._how(int32("channel", channel), tag))
+        self._operate(_sendrecv, batch, len(batch), self._how(channel, tag))
 
 
 def _unit(tensor: Tensor) -> tuple[int, int]:

@@ -119,6 +119,10 @@ class Hosts:
         if not 0 <= rank < self.world_size:
             raise self._refuse(f"{what} is {rank}; it must be from 0 to {self.world_size - 1}")
 
+    def _forgo(self, peer: int, sending: bool, channel: int) -> None:
+        if peer in self._near:
+            self.local._forgo(self._near.index(peer), sending, channel)
+
     def barrier(self, timeout: timedelta | None = None) -> None:
         self.local.barrier(timeout)
         self._total(torch.zeros(1, device=self.device), "sum")

@@ -43,6 +43,10 @@ class Route(NamedTuple):
     tag: int
 
 
+def _channel(team: Team, peer: int, sending: bool) -> int:
+    return UPWARD if peer == team.rank or (peer > team.rank) == sending else DOWNWARD
+
+
 def post(
     team: Team, lanes: Sequence[Lane], tensor: torch.Tensor, peer: int, tag: int, sending: bool
 ) -> Work:
@@ -50,7 +54,7 @@ def post(
         # As with NCCL, tags are ignored.
         route = Route(team, torch.cuda.current_stream(tensor.device), 0, 0)
     else:
-        channel = UPWARD if peer == team.rank or (peer > team.rank) == sending else DOWNWARD
+        channel = _channel(team, peer, sending)
         route = Route(team, lanes[channel], channel, tag)
     transfer = Transfer(route, tensor, peer, sending)
     with _lock:
@@ -59,6 +63,18 @@ def post(
         else:
             held.append(transfer)
     return transfer
+
+
+def forgo(team: Team, lanes: Sequence[Lane], peer: int, sending: bool) -> None:
+    """Counts a refused transfer against its pair, after those that were posted before it."""
+    with _lock:
+        if (team, peer, sending) in [(each.route.team, each.peer, each.sending) for each in held]:
+            release()
+        if team.device == "cpu":
+            channel = _channel(team, peer, sending)
+            lanes[channel].submit(functools.partial(team._forgo, peer, sending, channel), [])
+        else:
+            team._forgo(peer, sending, 0)
 
 
 class Transfer(Work):
@@ -95,12 +111,17 @@ class Transfer(Work):
 
 def _run(team: Team, channel: int, tag: int, batch: Sequence[Transfer]) -> None:
     with contextlib.ExitStack() as staging:
-        sends = [(_forms.dense(each.tensor), each.peer) for each in batch if each.sending]
-        receives = [
-            (staging.enter_context(_forms.writing(each.tensor)), each.peer)
-            for each in batch
-            if not each.sending
-        ]
+        try:
+            sends = [(_forms.dense(each.tensor), each.peer) for each in batch if each.sending]
+            receives = [
+                (staging.enter_context(_forms.writing(each.tensor)), each.peer)
+                for each in batch
+                if not each.sending
+            ]
+        except Exception:
+            for each in batch:
+                team._forgo(each.peer, each.sending, channel)
+            raise
         team.send_receive(sends, receives, tag=tag, channel=channel)
 
 

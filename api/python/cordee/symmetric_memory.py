@@ -249,7 +249,7 @@ class Handle:
     def put(self, tensor: Tensor, dst_rank: int, storage_offset: int = 0, channel: int = 0) -> None:
         """Copies `tensor` to `storage_offset` of its elements into a buffer, then put_signal()."""
         offset = _int64("the offset in bytes", storage_offset * tensor.itemsize)
-        source = self._group._address("tensor", tensor)
+        source = self._group._address("tensor", tensor, Error)
         peer, signal = int32("dst_rank", dst_rank), int32("channel", channel)
         self._run(_put, peer, offset, source, tensor.nbytes, signal)
 
