@@ -202,6 +202,34 @@ def test_a_death_raises_on_the_cpu():
     assert (fault.kind, fault.culprit, fault.remedy) == ("peer-dead", 1, "replace")
 
 
+def _subgroup_in_vain(rank):
+    if rank == 0:
+        with pytest.raises(cordee.Error, match=r"ranks \[1\] .* did not come") as raised:
+            dist.new_group(timeout=timedelta(seconds=0.2))
+        assert raised.value.status == "deadline"
+    dist.barrier()
+    if rank == 1:
+        time.sleep(0.3)
+        _die()
+    with pytest.raises(cordee.FaultError, match=r"rank 1 .* died"):
+        dist.new_group()
+
+
+def test_a_new_group_ends_with_its_timeout_or_a_death():
+    results = run_world(_subgroup_in_vain, 2, may_exit=True, timeout=600, limit=20)
+    assert results == [None, Exited(-signal.SIGKILL)]
+
+
+def _survivors(rank):
+    _killed(rank, 2)
+    time.sleep(0.3 * rank)
+    dist.barrier(dist.new_group([0, 1]))
+
+
+def test_the_survivors_of_a_death_can_make_a_group():
+    assert run_world(_survivors, 3, may_exit=True) == [None, None, Exited(-signal.SIGKILL)]
+
+
 def _killed_on_cuda(rank, device):
     _usable(device)
     dist.barrier()

@@ -62,7 +62,8 @@ class ProcessGroup(dist.ProcessGroup):
 
     def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
         super().__init__(rank, size)  # type: ignore[call-arg, arg-type]
-        self._member = Member(store, rank, size, timeout)
+        world = group_of() if isinstance(dist.group.WORLD, ProcessGroup) else None
+        self._member = Member(store, rank, size, timeout, world)
         self._store, self._rank, self._size = store, rank, size
         self._name = self._description = ""
 

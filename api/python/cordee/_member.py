@@ -33,12 +33,14 @@ _FAREWELL = 5.0  # for the other hosts to hear that this one leaves
 
 
 class Member:
-    def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
+    def __init__(
+        self, store: dist.Store, rank: int, size: int, timeout: timedelta, world: Group | None
+    ) -> None:
         # PyTorch passes this very object if its caller gave none; Cordee's default then applies.
         given = timeout is not dist.constants.default_pg_timeout
         self._timeout, self._link_timeout = timeout if given else None, timeout
         self._store = store
-        self._placement = place(store, rank, size, default_group=not dist.is_initialized())
+        self._placement = place(store, rank, size, timeout, world)
         self._pid = os.getpid()
         self.lanes = [Lane() for _ in range(_transfers.CHANNELS)]
         self.groups: list[Group] = []

@@ -3,15 +3,21 @@
 
 import contextlib
 import os
+import time
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 
 import torch.distributed as dist
 
-from ._control import unique_name
+from ._control import Control, unique_name
+from ._errors import Error
 from ._structs import MAX_NAME
 
 CUDA_SUFFIX = ".cuda"
+
+_LONGEST_PAUSE = 0.1
+_REGROUPING = 5.0  # for the survivors of an earlier fault to meet in a group of their own
 
 
 @dataclass(frozen=True)
@@ -51,7 +57,28 @@ def _host_identity() -> str:
     return ":".join(map(str, parts))
 
 
-def place(store: dist.Store, rank: int, size: int, default_group: bool) -> Placement:
+def _collect(
+    store: dist.Store, keys: list[str], timeout: timedelta, world: Control | None
+) -> list[str]:
+    """Each rank's value. A store's own wait has another timeout, and sees no death."""
+    began, grace = time.monotonic(), _REGROUPING if world and world.fault else 0
+    while not store.check(keys):
+        waited = time.monotonic() - began
+        if world and waited >= grace:
+            world.check()
+        if waited > timeout.total_seconds() and (
+            late := [rank for rank, key in enumerate(keys) if not store.check([key])]
+        ):
+            raise Error(f"ranks {late} of the new group did not come in {timeout}", "deadline")
+        time.sleep(min(0.001 + waited / 10, _LONGEST_PAUSE))
+    return [store.get(key).decode() for key in keys]
+
+
+def place(
+    store: dist.Store, rank: int, size: int, timeout: timedelta, world: Control | None
+) -> Placement:
+    """`world` serves the default process group, if there is one and it is Cordee's."""
+    default_group = not dist.is_initialized()
     given = os.environ.get("CORDEE_GROUP", "")
     supervised = os.environ.get("CORDEE_WORLD_SIZE") if given and default_group else None
     if supervised == str(size):
@@ -61,7 +88,8 @@ def place(store: dist.Store, rank: int, size: int, default_group: bool) -> Place
     # A store may outlive a group, and serve its successor under the same prefix.
     attempt = store.add(f"attempt/{rank}", 1)
     store.set(f"place/{attempt}/{rank}", f"{_host_identity()} {unique_name()[:16]}")
-    places = [store.get(f"place/{attempt}/{each}").decode().split() for each in range(size)]
+    keys = [f"place/{attempt}/{each}" for each in range(size)]
+    places = [value.split() for value in _collect(store, keys, timeout, world)]
     hosts: dict[str, list[int]] = {}
     for each, (identity, _) in enumerate(places):
         hosts.setdefault(identity, []).append(each)
