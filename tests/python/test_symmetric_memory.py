@@ -11,6 +11,7 @@ import torch.distributed as dist
 import cordee
 from cordee import symmetric_memory as symm
 from ranks import Exited, Rank, finish, run_ranks
+from world import run_world
 
 
 def _join(device):
@@ -277,6 +278,24 @@ def _through_torch(rank, store):
 def test_process_groups_their_names_and_subgroups_serve(tmp_path):
     both = [[0, 1, 2], [0, 2]]
     assert run_ranks(_through_torch, 3, tmp_path / "store") == [both, both[:1], both]
+
+
+def _posted_before(rank):
+    tensor, large = symm.empty(1), torch.ones(600_000)
+
+    def after_a_transfer(call, *arguments):
+        work = dist.irecv(large, 1) if rank == 0 else dist.send(large, 0)
+        result = call(*arguments)
+        assert rank == 1 or work.wait()
+        return result
+
+    handle = after_a_transfer(symm.rendezvous, tensor, dist.group.WORLD)
+    after_a_transfer(handle.barrier)
+    after_a_transfer(handle.wait_signal if rank == 0 else handle.put_signal, 1 - rank)
+
+
+def test_a_held_receive_begins_before_a_wait():
+    run_world(_posted_before, 2, timeout=10)
 
 
 def _replay_from_the_pool(rank, expandable):

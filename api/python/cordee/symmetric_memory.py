@@ -24,7 +24,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from . import _library, group_of
+from . import _library, _transfers, group_of
 from . import _structs as c
 from ._control import int32
 from ._errors import Error
@@ -236,6 +236,9 @@ class Handle:
     ) -> None:
         mapping = self._open()[1]
         timeout = nanoseconds("the timeout in seconds", timeout_ms / 1000 or None)
+        # Before _how(), which puts the current stream behind the channel's last call.
+        if _transfers.held:
+            _transfers.release()
         how = self._group._how(_int64("channel", channel) % self._lanes, channel, timeout)
         self._group._operate(lambda _: operation(mapping.value, *operands, how))
 
@@ -307,6 +310,7 @@ def rendezvous(tensor: Tensor, group: Group | dist.ProcessGroup | str) -> Handle
     and group give it again and meet nobody.
     """
     local, number = _group_for(group, tensor.device), c_uint64()
+    _transfers.release()
     objection = _objection(tensor, local)
     try:
         # Even with nothing to bring this rank goes, so that its peers need not wait for it.
