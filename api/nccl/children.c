@@ -54,6 +54,38 @@ static ncclResult_t check_parent(const char *what, ncclComm_t comm, ncclComm_t *
     return result;
 }
 
+static int has_ended(void *context)
+{
+    ncclComm_t parent = context;
+
+    return cd_acquire(&parent->state) != CN_OPEN || cordee_check(parent->group) != CORDEE_OK;
+}
+
+/* Runs a job that needs every rank of its parent, until that faults or is aborted. */
+static ncclResult_t run_watched(const char *what, struct cn_job *job,
+                                ncclResult_t (*run)(struct cn_job *job))
+{
+    ncclComm_t parent = job->comm;
+
+    CN_TRY(cn_comm_check(what, parent));
+    /* One that was revoked earlier has no group to watch. */
+    if (!cn_comm_try_hold(parent))
+        return run(job);
+    cordee_set_interrupt(has_ended, parent);
+    ncclResult_t result = run(job);
+
+    cordee_set_interrupt(NULL, NULL);
+    if (result != ncclSuccess && has_ended(parent)) {
+        result = cn_result(what, cordee_check(parent->group));
+        if (result == ncclSuccess)
+            result =
+                cn_fail(ncclInvalidUsage,
+                        "%s: the communicator was aborted, revoked or destroyed meanwhile", what);
+    }
+    cn_comm_drop(parent);
+    return result;
+}
+
 struct wish {
     int32_t color, key;
 };
@@ -82,7 +114,7 @@ static ncclResult_t share_wishes(const struct cn_formation *formation, struct wi
     return result;
 }
 
-static ncclResult_t run_split(struct cn_job *job)
+static ncclResult_t form_by_wishes(struct cn_job *job)
 {
     struct wish wishes[CORDEE_MAX_RANKS] = {0};
     const struct cn_terms *parent = &job->comm->terms;
@@ -98,6 +130,11 @@ static ncclResult_t run_split(struct cn_job *job)
         job->child->terms.rank += wish->key < own->key || (wish->key == own->key && wish < own);
     }
     return cn_comm_join(job->child);
+}
+
+static ncclResult_t run_split(struct cn_job *job)
+{
+    return run_watched("ncclCommSplit", job, form_by_wishes);
 }
 
 static ncclResult_t split(struct cn_request *request, ncclComm_t *child)
@@ -183,6 +220,11 @@ ncclResult_t ncclCommGetUniqueId(ncclComm_t comm, ncclUniqueId *id)
     return ncclSuccess;
 }
 
+static ncclResult_t run_grow(struct cn_job *job)
+{
+    return run_watched("ncclCommGrow", job, cn_form_locally);
+}
+
 static ncclResult_t grow(struct cn_request *request, ncclComm_t *child)
 {
     CN_TRY(check_parent(request->what, request->parent, child));
@@ -196,11 +238,8 @@ static ncclResult_t grow(struct cn_request *request, ncclComm_t *child)
 ncclResult_t ncclCommGrow(ncclComm_t comm, int ranks, const ncclUniqueId *id, int rank,
                           ncclComm_t *child, ncclConfig_t *config)
 {
-    struct cn_request request = {.what = __func__,
-                                 .run = cn_form_locally,
-                                 .parent = comm,
-                                 .terms.ranks = ranks,
-                                 .config = config};
+    struct cn_request request = {
+        .what = __func__, .run = run_grow, .parent = comm, .terms.ranks = ranks, .config = config};
 
     if (comm ? cn_unwrap(&comm) : cn_is_foreign(id))
         return CN_FORWARD(ncclCommGrow, comm, ranks, id, rank, child, config);

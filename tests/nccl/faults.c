@@ -107,6 +107,51 @@ TEST_IN(EAGERLY, a_reported_fault_names_the_culprit_and_the_rest_can_go_on)
     crew_finish(&crew);
 }
 
+static void split_or_grow_in_vain(struct rank *rank, void *scene)
+{
+    ncclComm_t comm = join(rank, scene), child;
+
+    if (rank->index == 1)
+        pause();
+    uint64_t began = cd_now();
+
+    expect_result(rank->index ? ncclCommSplit(comm, 0, 0, &child, NULL)
+                              : ncclCommGrow(comm, 4, NULL, -1, &child, NULL),
+                  ncclRemoteError, "died");
+    ck_assert_uint_lt(cd_now() - began, CORDEE_SECONDS(10));
+    expect_nccl(ncclCommAbort(comm));
+}
+
+TEST(a_death_ends_the_wait_for_a_child)
+{
+    struct crew crew;
+    struct scene *scene = start(&crew, mode, 3, split_or_grow_in_vain);
+
+    note_await(&scene->joined, 3);
+    cd_sleep(CORDEE_MS(300));
+    crew_kill(&crew, 1);
+    crew_finish(&crew);
+}
+
+static void *abort_soon(void *comm)
+{
+    cd_sleep(CORDEE_MS(300));
+    expect_nccl(ncclCommAbort(comm));
+    return NULL;
+}
+
+TEST(an_abort_from_another_thread_ends_a_split)
+{
+    struct world world = world_create(mode, 2);
+    ncclComm_t child;
+    pthread_t thread;
+
+    ck_assert_int_eq(pthread_create(&thread, NULL, abort_soon, world.comms[0]), 0);
+    expect_result(ncclCommSplit(world.comms[0], 0, 0, &child, NULL), ncclInvalidUsage, "aborted");
+    pthread_join(thread, NULL);
+    expect_nccl(ncclCommAbort(world.comms[1]));
+}
+
 static void refuse_on_one_side(struct rank *rank, void *scene)
 {
     ncclComm_t comm = join(rank, scene);
