@@ -298,6 +298,18 @@ def test_a_host_that_has_finished_is_no_fault():
     assert run_world(_one_host_leaves, "aabb") == [None] * 4
 
 
+def _no_recovery(rank):
+    for recover in cordee.group_of().reset, cordee.group_of().replace:
+        with pytest.raises(cordee.Error, match=r"several hosts.*restart") as raised:
+            recover(1)
+        assert raised.value.status == "unsupported"
+    _usable()
+
+
+def test_reset_and_replace_are_refused_across_hosts():
+    run_world(_no_recovery, "ab")
+
+
 def _again(rank, port):
     store = dist.TCPStore("127.0.0.1", port, 2, is_master=rank == 0)
     del os.environ["CORDEE_GROUP"]

@@ -64,10 +64,21 @@ class Group(Control):
     FaultError if it fails. On CUDA it is enqueued on the current stream: see check().
     """
 
+    _one_of_several_hosts = False
+
     def _joined(self) -> None:
         self._ordinal = int(self.device.removeprefix("cuda:")) if self.backend == "cuda" else -1
         self.key = f"{self.name}/{self.rank}"  # names this handle to torch.ops.cordee
         by_key[self.key] = self
+
+    def _meet(self, purpose: str, timeout: Duration | None) -> None:
+        if self._one_of_several_hosts and purpose in ("reset", "replace"):
+            raise Error(
+                f"{purpose}() cannot recover a process group that spans several hosts; restart "
+                "the job, or destroy the process group and make another",
+                "unsupported",
+            )
+        super()._meet(purpose, timeout)
 
     def _perform(self, sample: Tensor, action: Callable[..., _T], *arguments: object) -> _T:
         return action(self, *arguments)

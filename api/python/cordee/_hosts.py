@@ -52,6 +52,7 @@ class Hosts:
         self.relay: Relay | None = None
         self._near, self._host = placement.neighbours, placement.host_of(placement.rank)
         self._refuse, self.check = local._refuse, local.check
+        local._one_of_several_hosts = True
         cuda, hosts = local.backend == "cuda", len(placement.hosts)
         self._everyone = link(store, "everyone", self.rank, self.world_size, timeout, cuda)
         self._leaders = None
