@@ -285,7 +285,7 @@ class Control:
         self._call(_abort, _encode(reason))
 
     def poison(self, reason: str) -> None:
-        """Faults the group, and marks this process unusable for good."""
+        """Faults the group, and marks this rank unusable for good."""
         self._call(_poison, _encode(reason))
 
     def set_timeout(self, timeout: Duration | None) -> None:

@@ -109,7 +109,7 @@ class Config:
     """The arguments of configure(), with the environment and the defaults applied."""
 
     ranks: int
-    device_ranks: tuple[int, ...]  # empty if device d has rank d
+    device_ranks: tuple[int, ...]  # device d's rank, or -1
     blocks: int
     ring: int
     seed: int
@@ -182,7 +182,8 @@ def configure(
     """Replaces this process's configuration, until freeze() or the checker's first use.
 
     What is not given comes from the environment. Device d of this process has the rank
-    device_ranks[d]: a process with the CPU or one GPU passes [its rank].
+    device_ranks[d], by default d. A process that uses the CPU, or sees its GPU as device 0, passes
+    [its rank].
     """
     if len(device_ranks) > _MAX_DEVICES:
         raise Error(f"device_ranks has {len(device_ranks)} entries; the most is {_MAX_DEVICES}")
