@@ -38,20 +38,17 @@ static void add(struct cd_request *request, const cordee_transfer *given)
     command->operand_bytes += sizeof(*next);
 }
 
-/* Tells each pair that a refused batch named, so that their next transfer cannot stand in for it.
- */
+/* Counts each refused transfer against its pair, so that a later one cannot stand in for it. */
 static void count_refusal(const struct cd_request *request, const cordee_transfer *transfers,
                           int count)
 {
-    uint64_t named[2] = {0};
+    uint16_t(*rejected)[CORDEE_MAX_RANKS] =
+        request->group->channels[request->channel].pair_rejected;
 
     for (int i = 0; transfers && i < count && i < CORDEE_MAX_TRANSFERS; i++)
         if (transfers[i].peer >= 0 && transfers[i].peer < request->ranks &&
             cd_is_named(&directions, (uint64_t)transfers[i].direction))
-            named[transfers[i].direction == CORDEE_SEND] |= cd_bit(transfers[i].peer);
-    for (int sending = 0; sending < 2; sending++)
-        CD_EACH_RANK(peer, named[sending])
-            cd_add(&request->group->channels[request->channel].pair_rejected[sending][peer], 1);
+            cd_add(&rejected[transfers[i].direction == CORDEE_SEND][transfers[i].peer], 1);
 }
 
 cordee_status cordee_sendrecv(cordee_group *group, const cordee_transfer *transfers, int count,

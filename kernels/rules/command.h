@@ -66,7 +66,7 @@ struct cd_share {
 struct cd_transfer {
     void *buffer;
     uint64_t bytes;
-    uint16_t rejected; /* batches just refused that named this directed pair */
+    uint16_t rejected; /* transfers just refused on this directed pair */
     uint8_t peer;
     uint8_t sending;
     uint8_t after; /* 1 + the transfer before it on the same directed pair, or 0 */

@@ -96,3 +96,29 @@ TEST(blame_goes_to_the_end_of_a_chain_of_waits)
     cast_recover(cast);
     cast_close(cast);
 }
+
+/* Rank 0 has two sends refused in one batch, and rank 1 `refused` receives one by one. */
+static cordee_status receive_after_refusals(enum mode mode, int refused)
+{
+    struct team *team = team_create(mode, 2, NULL);
+    char sent = PAYLOAD, got = 0;
+    cordee_transfer sends[2] = {{CORDEE_SEND, 1, NULL, 1}, {CORDEE_SEND, 1, &sent, 1}};
+    cordee_transfer receive = {CORDEE_RECEIVE, 0, NULL, 1};
+
+    expect_status(cordee_sendrecv(team->groups[0], sends, 2, NULL), CORDEE_ERR_INVALID);
+    for (int i = 0; i < refused; i++)
+        expect_status(cordee_sendrecv(team->groups[1], &receive, 1, NULL), CORDEE_ERR_INVALID);
+    expect_ok(cordee_sendrecv(team->groups[0], &sends[1], 1, NULL));
+    receive.buffer = &got;
+    cordee_status status = cordee_sendrecv(team->groups[1], &receive, 1, NULL);
+
+    ck_assert_int_eq(got, status == CORDEE_OK ? PAYLOAD : 0);
+    team_destroy(team);
+    return status;
+}
+
+TEST(a_pair_is_in_step_only_if_both_had_as_many_transfers_refused)
+{
+    expect_status(receive_after_refusals(mode, 1), CORDEE_FAULT_MISMATCH);
+    expect_status(receive_after_refusals(mode, 2), CORDEE_OK);
+}
