@@ -42,11 +42,11 @@ TEST(what_a_round_sends_fits_the_scratch)
     for (uint32_t ranks = 1; ranks <= CORDEE_MAX_GPU_RANKS; ranks++)
         for (size_t bytes = MIB(1); bytes < MIB(200); bytes += bytes / 28 * 4) {
             struct cd_command command = plan_sum(&nvlink, ranks, bytes);
+            uint64_t area = (uint64_t)2 * command.slice * (ranks > 1 ? ranks - 1 : 1);
 
             ck_assert_uint_gt(command.longest, 0);
-            ck_assert_uint_le(command.longest * (ranks == 2 ? 2 : 1), command.slice);
-            ck_assert_uint_le(command.longest * command.parts,
-                              command.slice * (ranks > 1 ? ranks - 1 : 2));
+            ck_assert_uint_le(command.longest * (ranks > 2 ? ranks : 4), area);
+            ck_assert_uint_le(command.longest * command.parts * 2, area);
         }
 }
 

@@ -181,7 +181,7 @@ TEST_IN(BOTH_BACKENDS, a_middling_sum_is_right_whether_or_not_it_is_pulled)
 TEST_WITHIN(120, BOTH_BACKENDS, a_long_sum_is_right)
 {
     for (int ranks = 1; ranks <= 3; ranks++)
-        sum_in_every_way(mode, ranks, NULL, 7 * MIB);
+        sum_in_every_way(mode, ranks, NULL, 9 * MIB);
 }
 
 /* Each rank is told that a decoy is its peer's buffer. Only a call that skips staging can notice.

@@ -100,12 +100,12 @@ CD_INLINE void allreduce_bulk(Call &call, bool in_place, bool cast, WithFold wit
     /* A rank must not write results over what its peer is reading. */
     bool split = command.algorithm == CD_BULK &&
                  (RANKS > 2 || (RANKS == ANY && call.ranks > 2) || (in_place && in == out));
-    /* With nothing pushed, a result has the room of several peers' shares. */
+    /* With nothing pushed, there is room for larger shares. */
     uint32_t each = uint32_t(command.longest) * (in_place ? command.parts : 1),
              share = split ? each : 0;
     uint32_t limit = in_place && !split ? 1u << 30 : each * call.ranks;
     uint64_t start = call.index * command.piece, end = start + command.piece;
-    BulkWire wire(call);
+    BulkWire wire(call, split && !in_place ? share : command.slice);
 
     if (!in_place && threadIdx.x < call.ranks)
         call.block.sources[threadIdx.x] =
@@ -116,7 +116,7 @@ CD_INLINE void allreduce_bulk(Call &call, bool in_place, bool cast, WithFold wit
         auto bytes_of = [&](uint32_t owner) {
             return split ? min(bytes - min(owner * share, bytes), share) : bytes;
         };
-        uint64_t theirs = in_place ? start_of(call.rank) : call.round % 2 * CD_BULK_BYTES;
+        uint64_t theirs = in_place ? start_of(call.rank) : wire.offset_of(call.round);
 
         if (!in_place) {
             copy_for_peers<WHOLE>(call, [&](uint32_t peer) {

@@ -32,7 +32,7 @@ struct cd_wiring {
     uint32_t fail_stop;
     uint32_t packet_limit; /* see cd_terms */
     uint32_t staged;
-    uint32_t bulk_bytes; /* per sender and buffer */
+    uint32_t bulk_bytes; /* per sender and round */
     uint32_t generation;
     const struct cd_device_window *windows; /* CD_MAX_WINDOWS of them, or NULL */
 };
@@ -87,14 +87,15 @@ struct cd_pipe_mark {
     struct cd_signature signatures[CD_PIPE_SLOTS] CD_LINE;
 };
 
-#define CD_PACKET_BYTES (1408 * 1024)   /* per sender and parity, half of it data */
-#define CD_BULK_BYTES (8 * 1024 * 1024) /* per buffer, over all senders */
+#define CD_PACKET_BYTES (1408 * 1024) /* per sender and parity, half of it data */
+/* Per round, over all senders. With the odd part, rounding costs 16 MiB no further round. */
+#define CD_BULK_BYTES ((8 * 1024 + 64) * 1024)
 
 /*
  * One rank's scratch for one channel. Peers write it and the owner reads it. After this come
  *
  *     packets[parity][sender]
- *     bulk[parity][parity of the round][block][sender, leaving out the owner]
+ *     bulk[parity][block][parity of the round][sender, leaving out the owner]
  *     pipes[sender][block][slot]
  *
  * where parity is the call's. No area is ever used for another's kind of data.
@@ -116,14 +117,14 @@ CD_RULE uint32_t cd_packet_slice(uint32_t blocks)
     return CD_PACKET_BYTES / blocks / 128 * 128;
 }
 
-CD_RULE uint32_t cd_bulk_at(uint32_t ranks, uint32_t buffer)
+CD_RULE uint32_t cd_bulk_at(uint32_t ranks, uint32_t parity)
 {
-    return cd_packets_at(ranks, 2, 0) + (ranks > 1 ? buffer * CD_BULK_BYTES : 0);
+    return cd_packets_at(ranks, 2, 0) + (ranks > 1 ? parity * 2 * CD_BULK_BYTES : 0);
 }
 
 CD_RULE uint32_t cd_pipe_at(uint32_t ranks, uint32_t sender, uint32_t block, uint32_t slot)
 {
-    return cd_bulk_at(ranks, 4) +
+    return cd_bulk_at(ranks, 2) +
            ((sender * CD_PIPE_BLOCKS + block) * CD_PIPE_SLOTS + slot) * CD_PIPE_BYTES;
 }
 

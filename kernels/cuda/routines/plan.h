@@ -142,10 +142,10 @@ CD_RULE enum cd_routine cd_routine_of(const struct cd_command *command,
     }
 }
 
-/* A block's part of a message. Whole 32-byte sectors, which keeps a cast output aligned too. */
+/* A block's part of a message. Whole cache lines, which keeps a cast output aligned too. */
 CD_RULE uint64_t cd_piece(uint64_t bytes, uint32_t blocks)
 {
-    return cd_round_up(cd_ceil_div(bytes, blocks), 32);
+    return cd_round_up(cd_ceil_div(bytes, blocks), 128);
 }
 
 /* What a plan depends on, beside the command. */
@@ -195,23 +195,25 @@ CD_RULE void cd_set_grid(struct cd_command *command, const struct cd_terms *term
     command->warps = (uint8_t)(1 + (worker_warps ? cd_least(worker_warps, CD_ALL_WARPS) : 1));
 }
 
-/* A piece in whole rows of `row` bytes, or in whole sectors if that is 0. */
+/* A piece in whole rows of `row` bytes, or in whole lines if that is 0. */
 CD_RULE uint64_t cd_piece_of_rows(uint64_t bytes, uint32_t blocks, uint32_t row)
 {
     return row ? cd_ceil_div(bytes / row, blocks) * row : cd_piece(bytes, blocks);
 }
 
 /*
- * A bulk all-reduce's rounds, all alike: `longest` is a rank's share of one, and two ranks may send
- * both shares. Reading in place makes one round of `parts`.
+ * A bulk all-reduce's stretches, all alike: `longest` is a rank's share of one. A block's area
+ * holds a share from each peer and a result, or for two ranks two whole stretches. Reading in place
+ * needs only two results, and so makes one stretch of `parts`.
  */
 CD_RULE void cd_plan_rounds(struct cd_command *command, uint32_t ranks)
 {
-    uint64_t most = command->slice / (ranks == 2 ? 2 : 1) / 128 * 128;
+    uint64_t most =
+        (ranks > 2 ? 2 * (ranks - 1) * command->slice / ranks : command->slice / 2) / 128 * 128;
     uint64_t rounds = command->piece ? cd_ceil_div(command->piece, most * ranks) : 1;
 
     command->longest = cd_round_up(cd_ceil_div(command->piece, rounds * ranks), 128);
-    command->parts = (uint8_t)cd_least(rounds, ranks > 2 ? ranks - 1 : 2);
+    command->parts = (uint8_t)cd_least(rounds, ranks > 2 ? ranks / 2 : 2);
 }
 
 /* A message of which each peer gets `bytes`. `splits` if two shots can stand in for that. */

@@ -134,20 +134,30 @@ struct BulkWire {
     using Data = Unit<WORDS>;
 
     Call &call;
-    const uint32_t start;
+    const uint32_t start;  /* of this block's area, which has two slices for each peer */
+    const uint32_t stride; /* between places in it */
 
-    CD_INLINE explicit BulkWire(Call &call)
-        : call(call), start(cd_bulk_at(call.ranks, call.epoch % 2 * 2) +
-                            call.index * (call.ranks - 1) * call.command.slice)
+    CD_INLINE explicit BulkWire(Call &call) : BulkWire(call, call.command.slice)
     {
     }
 
-    /* A block's part of a buffer has a slice for each of the owner's peers. */
+    CD_INLINE BulkWire(Call &call, uint32_t stride)
+        : call(call), start(cd_bulk_at(call.ranks, call.epoch % 2) +
+                            call.index * 2 * (call.ranks - 1) * call.command.slice),
+          stride(stride)
+    {
+    }
+
+    /* Of a round's buffer, which has a place for each of the owner's peers. */
+    CD_INLINE uint32_t offset_of(uint32_t round) const
+    {
+        return round % 2 * (call.ranks - 1) * stride;
+    }
+
     CD_INLINE char *slot(uint32_t owner, uint32_t sender, uint32_t round) const
     {
         return call.block.wiring.inboxes[owner] +
-               (start + round % 2 * CD_BULK_BYTES +
-                (sender - (sender > owner)) * call.command.slice);
+               (start + offset_of(round) + (sender - (sender > owner)) * stride);
     }
 
     /* For the round under way. */
