@@ -30,6 +30,13 @@ TEST(a_file_as_people_type_it_reads_as_a_clean_one)
     ck_assert_str_eq(reading_of(clean, ""), clean);
 }
 
+TEST(a_lone_word_that_needs_quotes_reads_back_the_same)
+{
+    const char *shown = reading_of("ranks = 1\n", "-- 'my \"odd\\ program'");
+
+    ck_assert_str_eq(reading_of(shown, ""), shown);
+}
+
 TEST(a_mistake_is_refused_with_its_line)
 {
     static const struct {

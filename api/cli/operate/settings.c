@@ -182,10 +182,15 @@ cordee_status cli_set_run_option(int option, const char *what, const char *text)
     return option >= CONFIG ? CORDEE_OK : apply(&settings, &given_variables, option, what, text);
 }
 
+/* People quote the whole of a command, as they do any other value. */
+static bool is_whole_command(char *const *words)
+{
+    return !words[1] && access(words[0], F_OK) < 0;
+}
+
 static cordee_status file_command(const struct cli_words *value)
 {
-    /* People quote the whole of it, as they do any other value. */
-    if (value->count == 1 && access(value->items[0], F_OK) < 0)
+    if (is_whole_command(value->items))
         return cli_split_words(value->items[0], &filed_command);
     for (size_t i = 0; i < value->count; i++)
         CD_TRY(cli_add_word(&filed_command, value->items[i]));
@@ -244,17 +249,18 @@ cordee_status cli_settle_plan(char **command, struct cd_plan *plan)
     return CORDEE_OK;
 }
 
-static void show_word(const char *word)
+/* `twice` if the reader will take its quotes off twice. */
+static void show_word(const char *word, bool twice)
 {
     /* The last two begin the no-break space and the curly quotes. */
     if (*word && !strpbrk(word, " \t\v\f\"'\\#;\xc2\xe2")) {
         printf(" %s", word);
         return;
     }
-    fputs(" \"", stdout);
-    for (; *word; word++)
-        printf(strchr("\"\\", *word) ? "\\%c" : "%c", *word);
-    putchar('"');
+    fputs(twice ? " \"\\\"" : " \"", stdout);
+    for (const char *escape = twice ? "\\\\\\" : "\\"; *word; word++)
+        printf("%s%c", strchr("\"\\", *word) ? escape : "", *word);
+    fputs(twice ? "\\\"\"" : "\"", stdout);
 }
 
 /* As a line of a config file, or as a member of `json`. */
@@ -269,7 +275,7 @@ static void show_words(struct json *json, const char *key, char *const *words, b
         }
         if (line_each || word == words)
             printf("%s =", key);
-        show_word(*word);
+        show_word(*word, !line_each && is_whole_command(words));
         if (line_each || !word[1])
             putchar('\n');
     }
