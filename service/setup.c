@@ -291,13 +291,9 @@ static cordee_status succeed_or_found(struct cordee_group *group, uint64_t deadl
 
     if (group->config.told_to_replace && cd_load(&has_succeeded)) {
         struct cd_entry entry = cd_entry_of(group->config.name);
-        struct cd_region region = {0};
+        bool lives;
 
-        replaces = cd_directory_open(&entry, false, &region) == CORDEE_OK;
-        if (replaces) {
-            replaces = cd_region_lives(&region);
-            cd_region_unmap(&region);
-        }
+        replaces = cd_directory_probe(&entry, &lives) == CORDEE_OK && lives;
     }
     if (!replaces)
         return meet_and_found(group, deadline);

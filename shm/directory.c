@@ -110,17 +110,23 @@ cordee_status cd_directory_open(const struct cd_entry *entry, bool writable,
     return cd_region_map(fd, writable, region);
 }
 
+cordee_status cd_directory_probe(const struct cd_entry *entry, bool *lives)
+{
+    struct cd_region region = {0};
+
+    CD_TRY(cd_directory_open(entry, false, &region));
+    *lives = cd_region_lives(&region);
+    cd_region_unmap(&region);
+    return CORDEE_OK;
+}
+
 /* A region that cannot be read may be a newer release's, so only its locks can tell. */
 static cordee_status check_unused(const struct cd_entry *entry)
 {
     struct flock any = {.l_type = F_WRLCK};
-    struct cd_region region = {0};
     bool used;
 
-    if (cd_directory_open(entry, false, &region) == CORDEE_OK) {
-        used = cd_region_lives(&region);
-        cd_region_unmap(&region);
-    } else {
+    if (cd_directory_probe(entry, &used) != CORDEE_OK) {
         int fd = open_object(entry, O_RDONLY);
 
         if (fd < 0 && (errno == EMFILE || errno == ENFILE || errno == ENOMEM))

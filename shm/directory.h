@@ -36,6 +36,9 @@ cordee_status cd_directory_open_file(const struct cd_entry *entry, bool writable
 cordee_status cd_directory_open(const struct cd_entry *entry, bool writable,
                                 struct cd_region *region);
 
+/* Whether a rank of the entry's group lives. It fails if the region cannot be read. */
+cordee_status cd_directory_probe(const struct cd_entry *entry, bool *lives);
+
 /* Calls `visit` for every region's name, of any user. */
 void cd_directory_list(void (*visit)(const struct cd_entry *entry, void *context), void *context);
 
