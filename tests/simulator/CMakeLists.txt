@@ -10,6 +10,8 @@ target_include_directories(simulator SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(simulator PRIVATE Threads::Threads m)
 # sim_switch() would not get past a shadow stack.
 target_compile_options(simulator PRIVATE -fcf-protection=none)
+# nodelete: the CUDA runtime unloads a driver that it cannot use, and this one has started a thread.
+target_link_options(simulator PRIVATE -Wl,-z,nodelete)
 set_target_properties(simulator PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/simulator)
 
