@@ -11,6 +11,7 @@
 
 #define STACK_BYTES ((size_t)64 * 1024)
 #define TURNS 4 /* that a block's threads get before another block does */
+#define NS_PER_SWITCH 50
 
 struct meeting {
     unsigned present, arrived, round;
@@ -40,7 +41,7 @@ struct block {
 
 struct sim_grid {
     const struct sim_launch *launch;
-    uint64_t id;
+    uint64_t id, switches;
     unsigned started;
     struct block *running;
 };
@@ -48,7 +49,7 @@ struct sim_grid {
 struct sim_place sim_place;
 
 static struct {
-    const struct sim_launch *launch;
+    struct sim_grid *grid;
     struct block *block;
     struct thread *thread;
     void *scheduler, *spare_stacks;
@@ -89,6 +90,14 @@ uint64_t sim_now(void)
 
     clock_gettime(CLOCK_MONOTONIC, &time);
     return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
+}
+
+/* Calls are planned from what the probe measures, so that must not depend on the host's load. */
+uint64_t sim_kernel_now(void)
+{
+    if (!strcmp(now.grid->launch->function.kernel->name, "cordee_probe"))
+        return now.grid->switches * NS_PER_SWITCH;
+    return sim_now();
 }
 
 static void end_round_if(struct meeting *meeting, unsigned expected)
@@ -156,7 +165,9 @@ void sim_trap(void)
 
 static void run_thread(void)
 {
-    now.launch->function.kernel->call(now.launch->arguments);
+    const struct sim_launch *launch = now.grid->launch;
+
+    launch->function.kernel->call(launch->arguments);
     end_thread();
 }
 
@@ -227,6 +238,7 @@ static void run_threads(struct block *block)
         if (!thread->stack || (thread->awaited && *thread->awaited == thread->round))
             continue;
         sim_place.thread = position(i, sim_place.threads);
+        now.grid->switches++;
         sim_switch(&now.scheduler, thread->pointer);
     }
 }
@@ -277,11 +289,12 @@ struct sim_grid *sim_grid_start(const struct sim_launch *launch)
 
 bool sim_grid_run(struct sim_grid *grid)
 {
-    const struct sim_launch *launch = now.launch = grid->launch;
+    const struct sim_launch *launch = grid->launch;
     unsigned *running = &launch->function.context->running, blocks = volume(launch->blocks);
 
     for (; grid->started < blocks && *running < sim_multiprocessors * SIM_BLOCKS_PER_SM; ++*running)
         start_block(grid);
+    now.grid = grid;
     sim_place.threads = launch->threads;
     sim_place.blocks = launch->blocks;
     sim_place.launch = grid->id;

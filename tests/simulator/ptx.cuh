@@ -76,7 +76,7 @@ void keep(T &)
 inline uint64_t now()
 {
     sim_yield();
-    return sim_now();
+    return sim_kernel_now();
 }
 
 inline void spend(uint32_t)

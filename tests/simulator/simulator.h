@@ -54,6 +54,7 @@ struct sim_launch {
     void *arguments[16];
 };
 
+uint64_t sim_now(void);
 struct sim_grid *sim_grid_start(const struct sim_launch *launch);
 
 /* Runs each block for a while. Once all have ended it frees the grid, and is true. */

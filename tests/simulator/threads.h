@@ -35,7 +35,7 @@ unsigned sim_barrier(unsigned barrier, unsigned threads, bool vote);
 /* A barrier for the warp, which gives every lane's value. Absent lanes have `absent`. */
 const uint64_t *sim_gather(uint64_t value, uint64_t absent);
 
-uint64_t sim_now(void);
+uint64_t sim_kernel_now(void);
 __attribute__((noreturn)) void sim_trap(void);
 
 struct sim_kernel {
