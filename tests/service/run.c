@@ -239,6 +239,6 @@ TEST_WITHIN(300, ON_HOST, two_hundred_restarts_leave_usage_flat)
     ck_assert_str_eq(usage_of(live->pid), before);
     kill(victim, SIGKILL);
     await_work(live, 2, 1, 1);
-    expect_report(".fault.culprit == 1 and .ranks[0].channels[0].succeeded > 0");
+    expect_report(".fault.culprit == 1 and .ranks[0].channels[0].completed > 0");
     stop(live);
 }

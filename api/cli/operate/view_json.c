@@ -25,7 +25,7 @@ static void put_port(struct json *json, const struct cd_region *region, int rank
     json_object(json, NULL);
     json_uint(json, "epoch", port->log.sequence);
     json_uint(json, "in_flight", cd_in_flight(port));
-    json_uint(json, "succeeded", port->log.succeeded);
+    json_uint(json, "completed", port->log.succeeded);
     json_uint(json, "failed", port->log.failed);
     json_uint(json, "bytes", port->log.bytes);
     json_array(json, "waits_for");
