@@ -10,18 +10,18 @@ static _Thread_local char message[CD_ERROR_SIZE];
 
 void cd_set_error(const char *format, ...)
 {
-    char text[CD_ERROR_SIZE];
+    char text[CD_ERROR_SIZE + 1]; /* the last byte shows whether a cut splits a character */
     va_list args;
 
     va_start(args, format);
     vsnprintf(text, sizeof(text), format, args);
     va_end(args);
-    memcpy(message, text, strlen(text) + 1);
+    cd_copy_text(message, sizeof(message), text);
 }
 
 int cd_set_errno_error(const char *format, ...)
 {
-    char text[CD_ERROR_SIZE], buffer[128];
+    char text[CD_ERROR_SIZE + 1], buffer[128];
     int error = errno;
     va_list args;
 

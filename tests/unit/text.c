@@ -93,3 +93,16 @@ TEST(a_reason_is_cut_between_characters)
     cd_copy_text(text, sizeof(text), NULL);
     ck_assert_str_eq(text, "");
 }
+
+TEST(a_long_error_is_cut_between_characters)
+{
+    for (int room = 0; room <= 3; room++) {
+        int before = CD_ERROR_SIZE - 1 - room;
+        size_t kept = (size_t)before + (room == 3 ? 3 : 0);
+
+        cd_set_error("%*s\xe2\x82\xac and more", before, "");
+        ck_assert_uint_eq(strlen(cd_error()), kept);
+        (void)cd_set_errno_error("%*s\xe2\x82\xac and more", before, "");
+        ck_assert_uint_eq(strlen(cd_error()), kept);
+    }
+}
