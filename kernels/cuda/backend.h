@@ -43,6 +43,7 @@ struct cd_cuda {
     struct cd_pinned *pinned;
     char *region; /* its address on the device */
     struct cd_terms terms;
+    uint32_t sharers; /* ranks on this GPU, this one included */
     bool has_windows;
 
     struct cd_scratch {

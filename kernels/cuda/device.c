@@ -52,9 +52,9 @@ static cordee_status load_routine(struct cd_device *device, CUmodule module,
     static const char *const suffixes[CD_SUMS] = {CD_EACH_SUM(SUFFIX)};
     static const char *const stems[] = {
         [CD_ROUTINE_SMALL_SUM] = "small_sum", [CD_ROUTINE_BULK_SUM] = "bulk_sum",
-        [CD_ROUTINE_WIDE_NORM] = "wide_norm", [CD_ROUTINE_OFFERS] = "offers",
-        [CD_ROUTINE_LOGITS] = "logits",       [CD_ROUTINE_MARKOV] = "markov",
-        [CD_ROUTINE_OTHER] = "other",
+        [CD_ROUTINE_HUGE_SUM] = "huge_sum",   [CD_ROUTINE_WIDE_NORM] = "wide_norm",
+        [CD_ROUTINE_OFFERS] = "offers",       [CD_ROUTINE_LOGITS] = "logits",
+        [CD_ROUTINE_MARKOV] = "markov",       [CD_ROUTINE_OTHER] = "other",
     };
     char name[32];
 
@@ -87,10 +87,14 @@ static cordee_status open_device(int ordinal, struct cd_device *result)
 {
     struct cd_device device = {0};
     CUuuid uuid;
+    int cache_bytes;
 
     CD_TRY(CD_CU(cuDeviceGet, &device.handle, ordinal));
     CD_TRY(CD_CU(cuDeviceGetUuid, &uuid, device.handle));
     memcpy(device.uuid, &uuid, sizeof(device.uuid));
+    CD_TRY(CD_CU(cuDeviceGetAttribute, &cache_bytes, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE,
+                 device.handle));
+    device.cache_bytes = (uint32_t)cache_bytes;
     CD_TRY(CD_CU(cuDevicePrimaryCtxRetain, &device.context, device.handle));
 
     bool pushed = cd_device_enter(&device);

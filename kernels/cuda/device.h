@@ -13,7 +13,8 @@ struct cd_device {
     CUdevice handle;
     CUcontext context;
     uint8_t uuid[16];
-    uint32_t capacity; /* blocks of any of these kernels that are resident at once */
+    uint32_t capacity;    /* blocks of any of these kernels that are resident at once */
+    uint32_t cache_bytes; /* of L2 */
     bool has_pdl;
     CUfunction routines[CD_ROUTINE_OTHER + 1][CD_SUMS]; /* by cd_sum_index() */
     CUfunction resident;

@@ -34,10 +34,14 @@ template <class Routine, size_t OPERAND_BYTES>
 CD_INLINE void stream(cd_lane *lane, const Work<OPERAND_BYTES> &work)
 {
     __shared__ Block block;
+    const cd_command &command = work.command;
+    /* A routine without the clerk never goes in bulk, and is spared the test. */
+    bool crowded =
+        !Routine::CLERKLESS && command.algorithm == CD_BULK && command.flags & CD_CROWDED;
 
-    Routine::scout(block, lane, work.command);
-    drive<Routine>(block, lane, blockIdx.x, work.command, operands_at(work.operands),
-                   AfterPredecessor());
+    Routine::scout(block, lane, command);
+    drive<Routine>(block, lane, blockIdx.x, command, operands_at(work.operands),
+                   AfterPredecessor{!crowded});
 }
 
 } // namespace cd
@@ -55,6 +59,7 @@ CD_INLINE void stream(cd_lane *lane, const Work<OPERAND_BYTES> &work)
     CD_STREAM_KERNEL(cordee_small_sum_##ranks##_##name, CD_SMALL_SUM_THREADS(ranks), 8,            \
                      SmallSum<ranks, type>)                                                        \
     CD_STREAM_KERNEL(cordee_bulk_sum_##ranks##_##name, CD_MAX_THREADS, 8, BulkSum<ranks, type>)    \
+    CD_STREAM_KERNEL(cordee_huge_sum_##ranks##_##name, CD_MAX_THREADS, 8, HugeSum<ranks, type>)    \
     CD_STREAM_KERNEL(cordee_wide_norm_##ranks##_##name, CD_MAX_THREADS, sizeof(cordee_norm),       \
                      WideNorm<true, ranks, type>)
 

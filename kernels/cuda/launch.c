@@ -7,19 +7,35 @@
 #include "shm/ring.h"
 #include "shm/wait.h"
 
-/* It only picks the kernel, which looks for itself. So it may go stale in a graph. */
 static bool is_symmetric(const struct cd_cuda *cuda, const struct cd_command *command)
 {
     uint64_t id;
 
-    return command->signature.op == CORDEE_OP_ALLREDUCE && command->in != command->out &&
+    return cd_load(&cuda->has_windows) && command->in != command->out &&
            cd_find_window(&cuda->base, cd_source_of(command, (uint32_t)cuda->base.rank), &id);
+}
+
+/*
+ * What picks an all-reduce's kernel and how it treats the next. No result depends on these, so they
+ * may differ between ranks, and go stale in a graph.
+ *
+ * A long sum gains little from its successor's early start, and where several ranks share the GPU
+ * it loses.
+ */
+static uint16_t hints_for(const struct cd_cuda *cuda, const struct cd_command *command)
+{
+    uint64_t bytes = (command->bytes + command->out_bytes) * cuda->sharers;
+    bool symmetric = is_symmetric(cuda, command), fleeting = bytes > cuda->device->cache_bytes;
+    bool crowded = cuda->sharers > 2 && (fleeting || !symmetric);
+
+    return (symmetric ? CD_SYMMETRIC : 0) | (fleeting ? CD_FLEETING : 0) |
+           (crowded ? CD_CROWDED : 0);
 }
 
 static void plan(struct cd_cuda *cuda, int channel, struct cd_work *work)
 {
-    if (cd_load(&cuda->has_windows) && is_symmetric(cuda, &work->command))
-        work->command.flags |= CD_SYMMETRIC;
+    if (work->command.signature.op == CORDEE_OP_ALLREDUCE)
+        work->command.flags |= hints_for(cuda, &work->command);
     cd_plan(&work->command, &work->operands, &cuda->terms, work->command.signature.op);
     work->command.id = ++cuda->channels[channel].last_id;
 }

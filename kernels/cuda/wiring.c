@@ -76,12 +76,23 @@ static cordee_status arm_lane(struct cd_cuda *cuda, int channel, uint64_t sequen
     return wire(cuda, channel, CD_MODE_RUN);
 }
 
+static uint32_t count_sharers(const struct cd_backend *backend)
+{
+    uint32_t count = 0;
+
+    for (int rank = 0; rank < backend->region->world_size; rank++)
+        count +=
+            !memcmp(cd_slot(backend->region, rank)->uuid, backend->uuid, sizeof(backend->uuid));
+    return count;
+}
+
 static cordee_status set_mode(struct cd_cuda *cuda, enum cd_mode mode, const uint64_t *sequences)
 {
     bool pushed = cd_device_enter(cuda->device);
     cordee_status status = CORDEE_OK;
 
     cd_fit_terms(&cuda->terms, &cuda->base.region->header->link);
+    cuda->sharers = count_sharers(&cuda->base);
     for (int channel = 0; channel < cuda->base.region->channels && status == CORDEE_OK; channel++)
         status =
             sequences ? arm_lane(cuda, channel, sequences[channel]) : wire(cuda, channel, mode);

@@ -17,6 +17,8 @@ enum cd_command_flags {
     CD_FAR = 8,        /* it deals with memory outside this GPU, or with a kernel that is running */
     CD_QUEUED = 16,    /* it was submitted behind another, so more are likely to follow */
     CD_SYMMETRIC = 32, /* a hint: peers could read its input in place */
+    CD_FLEETING = 64,  /* a hint: its buffers are too large to stay in the L2 cache */
+    CD_CROWDED = 128,  /* a hint: if it goes in bulk, the next kernel should not start early */
 };
 
 /* How a channel's executor treats calls. */

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Every operation through every backend, driver and transport, against the reference. */
 #include "tests/collectives/rig/batch.h"
+#include "tests/support/gpu.h"
 
 static const int world_sizes[] = {1, 2, 3, 4, 8};
 
@@ -125,6 +126,32 @@ TEST_WITHIN(300, BOTH_BACKENDS, messages_may_exceed_the_scratch)
     batch_add(batch, large(FORM_BROADCAST, MIB(4), 4));
     batch_add(batch, large(FORM_REDUCE, MIB(4), 5));
     batch_close(batch);
+}
+
+/* These have a kernel for each type and width of group. */
+TEST_WITHIN(300, ON_STREAM, sums_may_outgrow_the_cache)
+{
+    static const cordee_dtype types[] = {CORDEE_F32, CORDEE_F16, CORDEE_BF16};
+    static const int sizes[] = {2, 3, 8};
+
+    for (int i = 0; i < 3; i++) {
+        struct batch *batch = batch_open(mode, sizes[i], NULL);
+        /* Enough for a cast, whose output has half as many. */
+        size_t bytes = (gpu_cache_bytes() * 2 / 3 / (size_t)sizes[i] / 32 + 1) * 32;
+        struct spec spec = {.form = FORM_ALLREDUCE, .reduction = CORDEE_SUM};
+
+        for (int type = 0; type < 3; type++, spec.seed++) {
+            spec.type = types[type];
+            spec.count = bytes / ref_size(spec.type);
+            spec.in_place = type == i;
+            batch_add(batch, spec);
+        }
+        spec.form = FORM_CAST;
+        spec.count = bytes / sizeof(float);
+        spec.in_place = false;
+        batch_add(batch, spec);
+        batch_close(batch);
+    }
 }
 
 TEST_WITHIN(300, ON_RESIDENT, staging_through_host_memory_is_right)

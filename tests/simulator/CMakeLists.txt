@@ -38,7 +38,8 @@ function(simulate source)
 endfunction()
 
 foreach(sum 2_f32 2_f16 2_bf16 4_f32 4_f16 4_bf16 8_f32 8_f16 8_bf16)
-  list(APPEND sum_kernels cordee_small_sum_${sum} cordee_bulk_sum_${sum} cordee_wide_norm_${sum})
+  list(APPEND sum_kernels cordee_small_sum_${sum} cordee_bulk_sum_${sum} cordee_huge_sum_${sum}
+       cordee_wide_norm_${sum})
 endforeach()
 simulate(kernels/cuda/kernels.cu ${sum_kernels} cordee_offers cordee_markov cordee_logits
          cordee_other cordee_resident cordee_probe)

@@ -137,6 +137,8 @@ CUresult cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev)
     *pi = attrib == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT ? (int)sim_multiprocessors : 0;
     if (attrib == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
         *pi = 9;
+    if (attrib == CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)
+        *pi = 256 << 10;
     return check(dev);
 }
 

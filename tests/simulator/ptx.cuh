@@ -73,6 +73,12 @@ void keep(T &)
 {
 }
 
+template <bool FLEETING, class T>
+T *cached(T *pointer)
+{
+    return pointer;
+}
+
 inline uint64_t now()
 {
     sim_yield();
@@ -94,7 +100,7 @@ inline void sync_some(uint32_t threads)
 }
 
 /* A simulated grid starts only once its predecessor has ended. */
-inline void await_predecessor()
+inline void await_predecessor(bool = true)
 {
 }
 

@@ -256,3 +256,14 @@ size_t gpu_free_bytes(void)
     CU(cuMemGetInfo, &free_bytes, &total);
     return free_bytes;
 }
+
+size_t gpu_cache_bytes(void)
+{
+    CUdevice device;
+    int bytes;
+
+    gpu_start();
+    CU(cuDeviceGet, &device, 0);
+    CU(cuDeviceGetAttribute, &bytes, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, device);
+    return (size_t)bytes;
+}

@@ -71,4 +71,7 @@ void gpu_graph_free(void *graph);
 /* Free device memory, which other processes change too. */
 size_t gpu_free_bytes(void);
 
+/* The size of the L2 cache. */
+size_t gpu_cache_bytes(void);
+
 #endif

@@ -32,4 +32,5 @@ ABSENT(void *gpu_capture_end(void *stream))
 ABSENT(void gpu_replay(void *stream, void *graph))
 ABSENT(void gpu_graph_free(void *graph))
 ABSENT(size_t gpu_free_bytes(void))
+ABSENT(size_t gpu_cache_bytes(void))
 /* NOLINTEND(misc-unused-parameters,readability-non-const-parameter) */

@@ -154,8 +154,6 @@ CD_INLINE void copy_units(void *to, const void *from, uint32_t bytes, Crew crew)
 {
     uint32_t step = crew.threads * 16;
 
-    keep(to);
-    keep(from);
 #pragma unroll 1
     for (uint32_t first = crew.thread * 16; first < bytes; first += DEPTH * step) {
         Unit<2> units[DEPTH];
@@ -179,6 +177,8 @@ CD_INLINE void copy(void *to, const void *from, uint64_t bytes, Crew crew)
         char *target = static_cast<char *>(to) + done;
         uint32_t whole = aligned ? size / 16 * 16 : 0;
 
+        keep(target);
+        keep(source);
         copy_units<8>(target, source, whole, crew);
 #pragma unroll 1
         for (uint32_t at = whole + crew.thread * 8; at < size; at += crew.threads * 8)

@@ -58,6 +58,15 @@ struct BulkSum : Unhurried {
     }
 };
 
+/* One that outgrows the cache. As a branch of BulkSum it would cost the others registers. */
+template <int N, unsigned TYPE>
+struct HugeSum : BulkSum<N, TYPE> {
+    CD_INLINE static void run(Call &call, const cd_operands &, Unhurried::Ahead)
+    {
+        sum_bulk<N, TYPE, true>(call, agree_on_window(call, call.block.offer));
+    }
+};
+
 struct SumInBulk {
     CD_INLINE static void run(Call &call, const cd_operands &, bool in_place)
     {

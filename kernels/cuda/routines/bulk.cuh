@@ -24,7 +24,7 @@ struct Job {
     uint32_t bytes;
 };
 
-template <class Fold, uint32_t LOADS = IN_FLIGHT>
+template <class Fold, uint32_t LOADS = IN_FLIGHT, bool FLEETING = false>
 CD_INLINE void reduce(const Call &call, Job job)
 {
     constexpr uint32_t N = Fold::RANKS, D = Fold::WHOLE ? LOADS / N : 1;
@@ -34,9 +34,12 @@ CD_INLINE void reduce(const Call &call, Job job)
 
     keep(job.out);
     keep(job.handout);
+    job.out = cached<FLEETING>(job.out);
 #pragma unroll
-    for (uint32_t rank = 0; rank < N; rank++)
+    for (uint32_t rank = 0; rank < N; rank++) {
         keep(from[rank] = call.block.sources[rank] + (rank == call.rank ? job.own : job.theirs));
+        from[rank] = cached<FLEETING>(from[rank]);
+    }
 #pragma unroll 1
     for (uint32_t first = first_byte(16); first < job.bytes; first += D * step) {
         Column<Fold, 2> columns[D];
@@ -68,7 +71,7 @@ CD_INLINE uint32_t small_quotient(uint32_t a, uint32_t b)
 }
 
 /* The workers' warps, dealt out among the peers, make the copy that move(peer) gives for each. */
-template <bool WHOLE, class Plan>
+template <bool WHOLE, bool FLEETING_TO, bool FLEETING_FROM, class Plan>
 CD_INLINE void copy_for_peers(const Call &call, Plan move)
 {
     uint32_t peers = call.ranks - 1, warps = workers() / WARP, warp = threadIdx.x / WARP;
@@ -79,19 +82,24 @@ CD_INLINE void copy_for_peers(const Call &call, Plan move)
     for (uint32_t i = first; i < peers && !is_clerk() && call.ok; i += warps) {
         Move next = move(call.after(i + 1));
 
-        if (WHOLE)
-            copy_units<IN_FLIGHT>(next.to, next.from, next.bytes, crew);
-        else
+        if (WHOLE) {
+            keep(next.to);
+            keep(next.from);
+            copy_units<IN_FLIGHT>(cached<FLEETING_TO>(next.to), cached<FLEETING_FROM>(next.from),
+                                  next.bytes, crew);
+        } else {
             copy(next.to, next.from, next.bytes, crew);
+        }
     }
 }
 
 /*
  * All blocks take the same number of stretches, some perhaps empty. with_fold() calls its argument
  * with a fold. The folds differ in speed alone, so ranks need not choose the same. With WHOLE, the
- * input and the output are made of whole, aligned units.
+ * input and the output are made of whole, aligned units. With FLEETING, they make way in the cache
+ * for the scratch that is still to be read.
  */
-template <int RANKS, bool WHOLE, class WithFold>
+template <int RANKS, bool WHOLE, bool FLEETING = false, class WithFold>
 CD_INLINE void allreduce_bulk(Call &call, bool in_place, bool cast, WithFold with_fold)
 {
     const cd_command &command = call.command;
@@ -119,7 +127,8 @@ CD_INLINE void allreduce_bulk(Call &call, bool in_place, bool cast, WithFold wit
         uint64_t theirs = in_place ? start_of(call.rank) : wire.offset_of(call.round);
 
         if (!in_place) {
-            copy_for_peers<WHOLE>(call, [&](uint32_t peer) {
+            /* One of two ranks reads the same input again. */
+            copy_for_peers<WHOLE, false, FLEETING && RANKS != 2>(call, [&](uint32_t peer) {
                 return Move{wire.outgoing(peer), in + start_of(peer), bytes_of(peer)};
             });
             wire.complete(call.peers());
@@ -129,10 +138,10 @@ CD_INLINE void allreduce_bulk(Call &call, bool in_place, bool cast, WithFold wit
                    split ? wire.slot(call.rank, 0, call.round) : nullptr,
                    call.ok ? bytes_of(call.rank) : 0};
 
-        with_fold([&](auto fold) { reduce<decltype(fold)>(call, job); });
+        with_fold([&](auto fold) { reduce<decltype(fold), IN_FLIGHT, FLEETING>(call, job); });
         if (split) {
             wire.complete(call.peers());
-            copy_for_peers<WHOLE>(call, [&](uint32_t peer) {
+            copy_for_peers<WHOLE, FLEETING, false>(call, [&](uint32_t peer) {
                 return Move{out + (start_of(peer) >> cast), wire.slot(peer, 0, call.round - 1),
                             bytes_of(peer) >> cast};
             });
@@ -160,15 +169,15 @@ CD_INLINE void pull(Call &call)
 }
 
 /* A tidy sum in bulk. */
-template <int N, unsigned TYPE>
+template <int N, unsigned TYPE, bool FLEETING = false>
 CD_INLINE void sum_bulk(Call &call, bool in_place)
 {
-    allreduce_bulk<N, true>(call, in_place, Sum<2, TYPE>::casts(call.command.signature),
-                            [&](auto body) {
-                                with_type<TYPE>(call.command.signature.type, [&](auto type) {
-                                    with_sum<N, decltype(type)::VALUE>(call.ranks, body);
-                                });
-                            });
+    allreduce_bulk<N, true, FLEETING>(
+        call, in_place, Sum<2, TYPE>::casts(call.command.signature), [&](auto body) {
+            with_type<TYPE>(call.command.signature.type, [&](auto type) {
+                with_sum<N, decltype(type)::VALUE>(call.ranks, body);
+            });
+        });
 }
 
 } // namespace cd

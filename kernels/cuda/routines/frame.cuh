@@ -188,9 +188,11 @@ struct AtOnce {
 struct AfterPredecessor {
     static constexpr bool WAITS = true;
 
+    bool release_successor;
+
     CD_INLINE void operator()() const
     {
-        await_predecessor();
+        await_predecessor(release_successor);
     }
 };
 

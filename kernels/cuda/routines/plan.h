@@ -18,10 +18,11 @@ enum cd_algorithm {
     CD_WIDE_TWICE,
 };
 
-/* Which routine runs a command. Each has a kernel, and the first three have one for every sum. */
+/* Which routine runs a command. Each has a kernel, and the first four have one for every sum. */
 enum cd_routine {
     CD_ROUTINE_SMALL_SUM,
     CD_ROUTINE_BULK_SUM,
+    CD_ROUTINE_HUGE_SUM,
     CD_ROUTINE_WIDE_NORM,
     CD_ROUTINE_OFFERS,
     CD_ROUTINE_MARKOV,
@@ -123,6 +124,8 @@ CD_RULE enum cd_routine cd_routine_of(const struct cd_command *command,
     case CORDEE_OP_BARRIER:
         return CD_ROUTINE_SMALL_SUM;
     case CORDEE_OP_ALLREDUCE:
+        if (command->algorithm == CD_BULK && command->flags & CD_FLEETING)
+            return cd_is_tidy_sum(command, true) ? CD_ROUTINE_HUGE_SUM : CD_ROUTINE_OTHER;
         if (command->algorithm == CD_BULK ||
             (command->algorithm == CD_PACKETS_OR_PULL && command->flags & CD_SYMMETRIC))
             return cd_is_tidy_sum(command, true) ? CD_ROUTINE_BULK_SUM : CD_ROUTINE_OTHER;

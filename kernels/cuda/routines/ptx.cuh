@@ -122,6 +122,19 @@ CD_INLINE void keep(uint32_t &value)
     asm volatile("" : "+r"(value));
 }
 
+/*
+ * With FLEETING, what is read or written through the result is the first to leave the L2 cache. A
+ * choice at run time would cost two more instructions an access.
+ */
+template <bool FLEETING, class T>
+CD_INLINE T *cached(T *pointer)
+{
+    constexpr uint64_t EVICT_FIRST = 0x12f0000000000000; /* cuda::access_property::streaming */
+
+    return FLEETING ? static_cast<T *>(__nv_associate_access_property(pointer, EVICT_FIRST))
+                    : pointer;
+}
+
 CD_INLINE uint64_t now()
 {
     uint64_t time;
@@ -166,16 +179,17 @@ CD_INLINE bool sync_and(bool mine)
 
 /*
  * Under programmatic dependent launch this grid starts before its predecessor has ended. It reads
- * nothing until then. Its own successor is released only after that, so no more than two grids of a
- * channel are on the GPU at once. Every thread of the block calls it.
+ * nothing until then. Its own successor is released only after that, or else at its end, so no more
+ * than two grids of a channel are on the GPU at once. Every thread of the block calls it.
  */
-CD_INLINE void await_predecessor()
+CD_INLINE void await_predecessor([[maybe_unused]] bool release_successor = true)
 {
 #if __CUDA_ARCH__ >= 900
     /* Keeps the compiler from putting off until after the wait what can be worked out before it. */
     asm volatile("barrier.sync 2;" ::: "memory");
     asm volatile("griddepcontrol.wait;" ::: "memory");
-    asm volatile("griddepcontrol.launch_dependents;");
+    if (release_successor)
+        asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
