@@ -123,7 +123,7 @@ static void run(struct worker *workers, int count, uint64_t last, uint64_t until
         pthread_join(workers[i].thread, NULL);
 }
 
-static struct holdings holdings(enum mode mode)
+static size_t resident_bytes(void)
 {
     FILE *statm = fopen("/proc/self/statm", "re");
     char line[128], *resident;
@@ -131,10 +131,21 @@ static struct holdings holdings(enum mode mode)
     ck_assert(statm && fgets(line, sizeof(line), statm));
     fclose(statm);
     ck_assert_uint_gt(strtoull(line, &resident, 10), 0);
-    cd_sleep(CORDEE_MS(100)); /* /proc lists a joined thread for a moment longer */
-    return (struct holdings){usage_of(getpid()),
-                             strtoull(resident, NULL, 10) * (size_t)getpagesize(),
-                             mallinfo2().uordblks, on_gpu(mode) ? gpu_free_bytes() : 0};
+    return strtoull(resident, NULL, 10) * (size_t)getpagesize();
+}
+
+/* Once they are still: a new group loads NVML in the background, and /proc lags a joined thread. */
+static struct holdings holdings(enum mode mode)
+{
+    size_t resident = resident_bytes(), earlier = 0;
+
+    for (int looks = 0; looks < 20 && resident != earlier; looks++) {
+        cd_sleep(CORDEE_MS(on_gpu(mode) ? 500 : 100));
+        earlier = resident;
+        resident = resident_bytes();
+    }
+    return (struct holdings){usage_of(getpid()), resident, mallinfo2().uordblks,
+                             on_gpu(mode) ? gpu_free_bytes() : 0};
 }
 
 static void print_holdings(const char *when, struct holdings held)
