@@ -30,7 +30,7 @@ from .processes import Launcher, Process, job_name
 logger = init_logger("vllm.cordee")
 
 _IDLE_LOOK, _BUSY_LOOK = 0.5, 0.01
-_STOPPED = 2.0  # for which a process may be stopped during a recovery
+_STOPPED = 2.0  # for which a process may be stopped while a step or a recovery waits
 _GRACE = 10.0  # for a worker to leave its step, once it is waited for
 _LEAST_RECOVERY = 600.0
 _SPARE_TRIES = 3  # newcomers that one recovery may lose
@@ -244,6 +244,7 @@ class Pool:
             self._recover(ended)
         else:
             self._end_overdue_calls()
+            self._end_stopped_steps()
             self._launcher.replenish()
 
     def _look_at_start(self, ended: list[Process]) -> None:
@@ -266,6 +267,21 @@ class Pool:
                 for process in self._workers:
                     if process.rank not in pending.results:
                         process.kill(f"did not finish a step in {limit} s")
+
+    def _end_stopped_steps(self) -> None:
+        """Cordee would allow 8 s, since no worker can say that it has warmed up."""
+        if variable("CORDEE_TIMEOUT"):
+            return
+        late = time.monotonic() - _IDLE_LOOK
+        waits = any(
+            p.call.generation is not None and p.began < late for p in self._pending.values()
+        )
+        for process in self._workers:
+            if not waits:
+                process.stopped_since = None
+            elif process.seconds_stopped() > _STOPPED:
+                process.kill("was stopped")
+                self._begin_recovery(process.fate())
 
     def _begin_recovery(self, cause: str, vague: bool = False) -> _Recovery:
         if recovery := self._recovery:
@@ -310,8 +326,7 @@ class Pool:
     def _end_stragglers(self) -> None:
         now = time.monotonic()
         for process in self._workers:
-            process.stopped_since = (process.stopped_since or now) if process.is_stopped() else None
-            if now - (process.stopped_since or now) > _STOPPED:
+            if process.seconds_stopped() > _STOPPED:
                 process.kill("was stopped")
             elif now - (process.awaited_since or now) > _GRACE:
                 process.kill("did not come to the recovery")

@@ -55,6 +55,12 @@ class Process:
             return bool(psutil.Process(self.pid).status() == psutil.STATUS_STOPPED)
         return False
 
+    def seconds_stopped(self) -> float:
+        """Since the first of the calls in a row that have found it so."""
+        now = time.monotonic()
+        self.stopped_since = (self.stopped_since or now) if self.is_stopped() else None
+        return now - (self.stopped_since or now)
+
     def has_ended(self) -> bool:
         return not self._process.is_alive()
 
@@ -67,7 +73,7 @@ class Process:
         self._process.kill()
 
     def fate(self) -> str:
-        """Once it has ended."""
+        """Once it has ended, or been killed for a reason."""
         status = self._process.exitcode or 0
         if self.failure:
             return f"{self} failed: {self.failure.reason}"

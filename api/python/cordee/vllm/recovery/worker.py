@@ -3,6 +3,7 @@
 
 import collections
 import contextlib
+import gc
 import importlib
 import multiprocessing
 import os
@@ -127,7 +128,11 @@ class _Worker:
             with contextlib.suppress(Exception):
                 importlib.import_module(name)
         else:
+            if order.modules and current_platform.is_cuda():
+                torch.cuda.init()  # starts the driver, but makes no context on any GPU
             self._send(Reply(0))
+        # vLLM collects garbage many times as it starts, and each would walk all that was imported.
+        gc.freeze()
 
     def _start(self, order: Assign) -> None:
         config, rank = self._config, order.rank
