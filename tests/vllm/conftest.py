@@ -5,14 +5,16 @@ import importlib.metadata
 import os
 import re
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
 import pytest
-from programs import Program, absence
+from programs import Program, absence, end_with_stacks
 
 HERE = Path(__file__).parent
 _INHERITED = ("CORDEE_", "VLLM_", "NCCL_", "LOCAL_", "MASTER_", "RANK", "WORLD_SIZE", "NOTIFY_")
+_TIME_IS_UP = signal.SIGTERM, signal.SIGUSR1
 
 
 def pytest_configure(config):
@@ -84,8 +86,22 @@ def start(scratch):
         "VLLM_USE_FLASHINFER_SAMPLER": "0",
         "VLLM_USE_DEEP_GEMM": "0",
         "TVM_FFI_DISABLE_TORCH_C_DLPACK": "1",
+        # Or Triton rounds float32 factors to 10 bits, and a recomputed cache changes close calls.
+        "TRITON_F32_DEFAULT": "ieee",
+        "PYTHONFAULTHANDLER": "1",
     }
-    programs = []
+    programs, logs = [], Path(os.environ.get("CORDEE_TEST_LOGS") or scratch)
+    logs.mkdir(parents=True, exist_ok=True)
+
+    def give_up(*_):
+        """At the runner's time limit. The programs have sessions of their own, and would stay."""
+        for number in _TIME_IS_UP:
+            signal.signal(number, signal.SIG_IGN)
+        end_with_stacks(programs, "The suite ran out of time")
+        pytest.exit("out of time", 1)
+
+    for number in _TIME_IS_UP:
+        signal.signal(number, give_up)
 
     def begin(name, arguments, variables, launcher=()):
         # No compiled graph is reused. Its notes on models save vLLM a process that imports one.
@@ -93,12 +109,9 @@ def start(scratch):
         if known.is_dir():
             shutil.copytree(known, cache / "modelinfos")
         environment = common | variables | {"VLLM_CACHE_ROOT": str(cache)}
-        programs.append(Program(scratch / name, arguments, environment, launcher))
+        programs.append(Program(logs / f"{name}.log", arguments, environment, launcher))
         return programs[-1]
 
     yield begin
     for program in programs:
         program.end()
-        if logs := os.environ.get("CORDEE_TEST_LOGS"):
-            with open(Path(logs, "vllm.log"), "a") as whole:
-                whole.write(f"==== {program.name}\n{program.log}")

@@ -13,6 +13,7 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 from reports import COMMAND, PREFIX
 
@@ -36,10 +37,19 @@ def absence(device):
     return None if "cuda" in version.stdout else "this build has no CUDA backend"
 
 
+def end_with_stacks(programs, why):
+    running = [program for program in programs if program.ask_for_stacks()]
+    time.sleep(0.5)
+    for program in running:
+        program.end()
+        program.note(f"{why}, and it was killed.")
+
+
 class Program:
     def __init__(self, path, arguments, environment, launcher):
-        self.name, self._path, self._deadline = path.name, path, time.monotonic() + LIMIT
-        self._shown = False
+        self.name, self._path, self._deadline = path.stem, path, time.monotonic() + LIMIT
+        self._shown, self._is_launched = False, bool(launcher)
+        path.write_text("")
         # To a file and in a session of its own, because a worker may outlive the engine.
         with open(path, "a") as log:
             self._process = subprocess.Popen(
@@ -77,13 +87,20 @@ class Program:
         if time.monotonic() < self._deadline:
             time.sleep(0.05)
             return True
-        # Each process answers with its stacks.
-        self._signal(signal.SIGUSR1)
-        time.sleep(0.5)
-        self._signal(signal.SIGKILL)
-        self._process.wait()
-        self.note(f"It overran its {LIMIT:.0f} s, and was killed.")
+        end_with_stacks([self], f"It overran its {LIMIT:.0f} s")
         return False
+
+    def ask_for_stacks(self):
+        """Gives whether it still runs."""
+        if self._process.poll() is not None:
+            return False
+        leader = psutil.Process(self.pid)
+        for process in leader.children(recursive=True) + [leader] * (not self._is_launched):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                self.note(f"Process {process.pid}, {process.name()}:")
+                process.send_signal(signal.SIGUSR1)
+                time.sleep(0.02)  # or their lines would mix
+        return True
 
     def __getitem__(self, name):
         """Waits for a fact."""
@@ -109,12 +126,9 @@ class Program:
         text = [f"{self.name}: {complaint}", *errors[:8], "The log ends:", *lines[-25:]]
         pytest.fail("\n".join(text), pytrace=False)
 
-    def _signal(self, number):
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self._process.pid, number)
-
     def end(self):
-        self._signal(signal.SIGKILL)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
         # A group that faulted leaves its region for `cordee status`, and a killed vLLM its own.
         for path in self._facts().get("shared", []):

@@ -13,8 +13,6 @@ from reports import PREFIX, shared_files
 from server import Server
 
 CPU, GPU = pytest.mark.cpu, pytest.mark.gpu
-# Otherwise Triton rounds the factors of a float32 product to 10 bits.
-EXACT = {"TRITON_F32_DEFAULT": "ieee"}
 SERVED = (
     "even uneven first_has_none second_has_none all_have_none all_pick_the_first all_pick_the_last "
     "padding bfloat16 wide_ids weighted_inputs fp8_by_block fp8_static int8_by_token after_those"
@@ -37,7 +35,7 @@ def layer(request, start, scratch):
     name = f"layer-{device}-{ranks}x{sharers}"
     (folder := scratch / f"{name}.store").mkdir()
     arguments = [Path(__file__).with_name("layer.py"), folder, str(ranks), str(sharers)]
-    program = start(name, arguments, {"CORDEE_VLLM": "experts", "TORCHDYNAMO_DISABLE": "1"} | EXACT)
+    program = start(name, arguments, {"CORDEE_VLLM": "experts", "TORCHDYNAMO_DISABLE": "1"})
     program.expect(program.wait() == 0, "a rank failed")
     program.device, program.sharers, program.ranks = device, sharers, range(ranks * sharers)
     return program
@@ -82,9 +80,10 @@ def served(request, start, scratch):
     """The model, a server of two ranks, and one of a single rank with no plug-in."""
     device, folder = request.param, scratch / "mixture"
     model = make_expert_model(folder, make_tokenizer(folder))
-    variables = EXACT | {"TWEAKS": "plain-experts", "VLLM_SERVER_DEV_MODE": "1", "CORDEE_GROUP": ""}
+    variables = {"TWEAKS": "plain-experts", "VLLM_SERVER_DEV_MODE": "1", "CORDEE_GROUP": ""}
     common = ["--tensor-parallel-size=1", "--worker-extension-cls=probe.Probe"]
-    common += ["--moe-backend=triton"] * (device == "gpu")
+    # Short steps need only one shape of tile, each of which takes Triton seconds to compile.
+    common += ["--moe-backend=triton", "--max-num-batched-tokens=16"] * (device == "gpu")
     parallel = "--data-parallel-size=2", "--enable-expert-parallel", "--api-server-count=1"
 
     def begin(name, mode, *arguments):

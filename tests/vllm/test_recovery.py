@@ -98,6 +98,17 @@ def outlives(server, model, blows, count):
     return answers
 
 
+def note_pauses(server, answers, count):
+    """The longest gaps in the stream that has waited longest, in their order."""
+    gaps = max((answer.pauses for answer in answers), key=max)
+    least, start = sorted(gaps)[-count], server.seconds_to_start
+    pauses = " ".join(f"{gap:.2f}" for gap in gaps if gap >= least)
+    server.program.note(
+        f"Requests paused for {pauses} s. The longest is {max(gaps) / start:.2f} of the cold "
+        f"start, which took {start:.1f} s."
+    )
+
+
 def at(step):
     return LONGEST_PROMPT + step
 
@@ -125,10 +136,7 @@ def test_requests_outlive_a_killed_worker(server, model):
     standby, (_, survivor) = int(server.wait_for_line(STANDBY)), server.workers()
     answers = outlives(server, model, [f"{at(28)}.0.SIGKILL"], 48)
     assert server.workers() == [standby, survivor]
-    pause = max(answers[0].pauses)
-    server.program.note(
-        f"The pause was {pause:.2f} s, and a start {server.seconds_to_start:.1f} s."
-    )
+    note_pauses(server, answers, 1)
 
 
 @pytest.mark.brief
@@ -173,15 +181,17 @@ def test_any_other_failure_of_a_new_worker_is_tried_with_all(serve, model, devic
 
 
 def test_ten_faults(serve, model, device):
-    server = serve(f"{device}-ten", device)
-    server.wait_for_line(STANDBY)
+    # On a GPU the next blow comes long before a new standby has done its imports.
+    standbys = 8 if device == "gpu" else 1
+    server = serve(f"{device}-ten", device, CORDEE_VLLM_STANDBYS=str(standbys))
+    server.wait_for_line(STANDBY, standbys)
     kinds = ["SIGKILL", "SIGKILL", "SIGSTOP", "SIGSTOP"] * 2 + ["SIGKILL"]
     blows = [f"{at(10 * (n + 1))}.{n % 2}.{kind}" for n, kind in enumerate(kinds)]
     answers = outlives(server, model, [*blows, "load.1.SIGKILL"], 100)
+    note_pauses(server, answers, len(blows))
     assert metric(server, "cordee_replacements_total") >= len(blows)
     assert metric(server, "cordee_restarts_total") == 0
-    pauses = " ".join(f"{pause:.2f}" for pause in answers[0].pauses if pause > 0.5)
-    server.program.note(f"The pauses were {pauses} s, and a start {server.seconds_to_start:.1f} s.")
+    assert len(re.findall(r"Recovering: .* stopped", server.program.log)) == 4
 
     os.kill(server.program.pid, signal.SIGTERM)
     assert server.program.wait() == 0

@@ -1,7 +1,10 @@
 # SPDX-License-Identifier: Apache-2.0
 """A plug-in for what the tests need and vLLM's arguments cannot say. $TWEAKS names them."""
 
+import faulthandler
 import os
+import signal
+import sys
 
 
 def _one_gpu():
@@ -52,5 +55,6 @@ def _plain_experts():
 
 
 def apply():
+    faulthandler.register(signal.SIGUSR1, sys.__stderr__)
     for name in os.environ.get("TWEAKS", "").split():
         globals()[f"_{name.replace('-', '_')}"]()
