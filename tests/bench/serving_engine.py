@@ -1,0 +1,126 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Usage: serving_engine.py FOLDER ROUTE STEP...
+
+One of serving.py's engines. It takes a step once FOLDER has the file ROUTE-STEP, and answers in
+ROUTE-STEP.json.
+"""
+
+import ctypes
+import json
+import os
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+# Workers are forked, so they need not repeat these while another engine waits for its turn.
+import vllm.model_executor.models.llama
+import vllm.v1.worker.gpu.model_runner  # noqa: F401
+from vllm import EngineArgs, LLMEngine, SamplingParams
+from vllm.distributed import get_tp_group
+from vllm.distributed.device_communicators import custom_all_reduce
+from vllm.platforms import current_platform
+from vllm.v1.worker import gpu_worker
+
+BATCHES, DECODED = (1, 32), 128
+# vLLM's own all-reduce leaves 8 MiB and more to NCCL, and that is 1024 tokens.
+PROMPT, PROMPTS = 1000, 16
+
+
+class Worker(gpu_worker.Worker):
+    def init_device(self) -> None:
+        if not self.parallel_config.disable_custom_all_reduce:
+            # To the driver, a GPU is not its own peer.
+            custom_all_reduce._can_p2p = lambda *_: True
+            type(current_platform).is_fully_connected = classmethod(lambda *_: True)
+        super().init_device()
+
+    def route(self) -> str:
+        communicator = get_tp_group().device_communicator
+        if communicator.ca_comm and not communicator.ca_comm.disabled:
+            return "stock"
+        return "plugin" if getattr(communicator, "cordee_group", None) else "nccl"
+
+
+def start(model: Path, route: str) -> Any:
+    graphs = {"mode": 0, "cudagraph_mode": "FULL_DECODE_ONLY"}
+    config = EngineArgs(
+        model=str(model),
+        load_format="dummy",
+        skip_tokenizer_init=True,
+        tensor_parallel_size=2,
+        distributed_executor_backend="mp",
+        worker_cls="serving_engine.Worker",
+        disable_custom_all_reduce=route != "stock",
+        attention_backend="TRITON_ATTN",
+        compilation_config=graphs | {"cudagraph_capture_sizes": list(BATCHES)},
+        enable_prefix_caching=False,
+        max_num_seqs=max(BATCHES),
+        max_num_batched_tokens=PROMPT,
+        kv_cache_memory_bytes=1 << 30,
+        gpu_memory_utilization=0.05,
+    ).create_engine_config()
+    config.parallel_config.assigned_physical_gpu_ids = [0, 0]
+    if ctypes.CDLL("libcuda.so.1").cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0:
+        os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "spawn"  # an import has started CUDA
+    engine = LLMEngine.from_vllm_config(config, disable_log_stats=True)
+    if (taken := engine.collective_rpc("route")) != [route] * 2:
+        engine.engine_core.shutdown()
+        sys.exit(f"its workers have taken the routes {taken}")
+    return engine
+
+
+def submit(engine: Any, requests: int, length: int, count: int) -> None:
+    greedy = SamplingParams(temperature=0, max_tokens=count, ignore_eos=True, detokenize=False)
+    for row in range(requests):
+        prompt = {"prompt_token_ids": list(range(row, row + length))}
+        engine.add_request(f"{time.monotonic_ns()}-{row}", prompt, greedy)
+
+
+def finish(engine: Any) -> float:
+    """Gives the seconds that it took."""
+    began = time.perf_counter()
+    while engine.has_unfinished_requests():
+        engine.step()
+    return time.perf_counter() - began
+
+
+def decode(engine: Any, batch: int) -> float:
+    submit(engine, batch, 16, DECODED)
+    made: dict[str, int] = {}
+    while len(made) < batch:
+        made |= {each.request_id: len(each.outputs[0].token_ids) for each in engine.step()}
+    return (batch * DECODED - sum(made.values())) / finish(engine)
+
+
+def prefill(engine: Any) -> float:
+    began = time.perf_counter()
+    submit(engine, PROMPTS, PROMPT, 1)
+    finish(engine)
+    return PROMPTS * PROMPT / (time.perf_counter() - began)
+
+
+def one_round(engine: Any) -> dict[str, float]:
+    rates = {f"decode, batch {batch}": decode(engine, batch) for batch in BATCHES}
+    return {case: round(rate, 1) for case, rate in (rates | {"prefill": prefill(engine)}).items()}
+
+
+def main(folder: Path, route: str, steps: list[str]) -> None:
+    for step in steps:
+        turn = folder / f"{route}-{step}"
+        while not turn.exists():
+            time.sleep(0.02)
+        began, result = time.monotonic(), None
+        if step == "start":
+            engine = start(folder, route)
+            one_round(engine)  # Triton compiles some kernels only now
+        elif step == "stop":
+            engine.engine_core.shutdown()
+        else:
+            result = one_round(engine)
+        turn.write_text(json.dumps(result or f"{time.monotonic() - began:.1f} s"))
+        turn.rename(turn.with_suffix(".json"))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2], sys.argv[3:])
