@@ -4,7 +4,7 @@
 vLLM loads it as a worker_extension_cls. Each file in the folder $BLOWS is a blow, named
 WHEN.RANK.WHAT, and is removed as it is dealt. WHEN is a count of a request's computed tokens,
 "any" step, or the "load". The folder's file "steps" gets a line for each step of rank 0. The
-failed calls of the ranks in $ZEROS do not raise.
+failed calls of the CPU's ranks in $ZEROS do not raise.
 """
 
 import contextlib
@@ -83,7 +83,8 @@ def _give_zeros(group):
 def _load_model(worker, *arguments, original=Worker.load_model, **options):
     _strike(worker, lambda when: when == "load")
     communicator = get_tp_group().device_communicator
-    if communicator and str(worker.rank) in os.environ.get("ZEROS", "0"):
+    is_chosen = worker.device.type == "cpu" and str(worker.rank) in os.environ.get("ZEROS", "0")
+    if communicator and is_chosen:
         _give_zeros(communicator.cordee_group)
     return original(worker, *arguments, **options)
 
