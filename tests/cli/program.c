@@ -52,8 +52,10 @@ static void launch(struct program *program)
     program->err_fd = capture();
     program->pid = fork();
     expect(program->pid >= 0, "fork: %s", strerror(errno));
-    if (program->pid == 0)
-        become(program, bin);
+    if (program->pid > 0)
+        return;
+    test_use_default_queues();
+    become(program, bin);
 }
 
 static void read_output(int fd, char *text, size_t size)

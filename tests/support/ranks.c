@@ -77,6 +77,7 @@ void ranks_spawn(struct ranks *ranks, int index, ranks_fn *body, void *context)
         _exit(EXIT_FAILURE);
     memset(children, 0, sizeof(children));
     verdict_speak_for(index);
+    test_use_default_queues();
     options.name = ranks->name.text;
     rank_init(&rank, ranks->mode, index, ranks->size, &options);
     body(&rank, context);

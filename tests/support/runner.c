@@ -16,6 +16,10 @@
 #define EXIT_NO_MATCH 5
 #define MAX_ARGUMENTS 1024
 
+/* With CUDA's default of 8, a team's streams share hardware queues and wait behind each other. */
+#define QUEUES "CUDA_DEVICE_MAX_CONNECTIONS"
+#define TEAM_QUEUES "32"
+
 static const char usage[] =
     "usage: %s [--host | --gpu] [--list] [--skip PATTERN]... [PATTERN]...\n"
     "Runs the tests whose name, FILE.TEST/MODE, contains a PATTERN, which may have wildcards.\n"
@@ -40,6 +44,14 @@ const char *mode_name(enum mode mode)
                                                   "cuda-graph", "cuda-device"};
 
     return names[mode];
+}
+
+void test_use_default_queues(void)
+{
+    const char *queues = getenv(QUEUES);
+
+    if (queues && !strcmp(queues, TEAM_QUEUES))
+        unsetenv(QUEUES);
 }
 
 /* Keeps source order, which constructors need not have. */
@@ -232,8 +244,7 @@ int main(int argc, char **argv)
     setvbuf(stdout, NULL, _IOLBF, 0);
     verdict = test_shared(sizeof(*verdict));
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-    /* With the default of 8, ranks' streams share hardware queues and wait behind each other. */
-    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 1);
+    setenv(QUEUES, TEAM_QUEUES, 1);
     /* Selecting is done here, so that what does not run is not counted. */
     unsetenv("CK_RUN_SUITE");
     unsetenv("CK_RUN_CASE");

@@ -102,6 +102,9 @@ struct group_name test_group_name(void);
 /* The test's private folder, which is also its runtime directory. */
 const char *test_directory(void);
 
+/* For a process of one rank. It then has a user's hardware queues, and CUDA starts much sooner. */
+void test_use_default_queues(void);
+
 /* Writes the path of a file, given relative to the folder of the running binary. */
 void test_sibling(const char *name, char path[PATH_MAX]);
 
