@@ -18,7 +18,23 @@ constexpr uint64_t LINGER = CORDEE_MS(1);     /* with nothing to do, or at a clo
 constexpr uint64_t RESIDENCE = CORDEE_MS(10); /* at the next gap between commands */
 
 /* See keep_quiet(). In nanoseconds. */
-constexpr uint64_t QUIET = 8000, REPLY = 450;
+constexpr uint64_t QUIET = 8000;
+
+/*
+ * How long a caller takes from a completion to its next command. That depends on its CPU and its
+ * work, so it is learnt: a poll that comes too soon costs a whole trip, and a late one only its
+ * delay.
+ */
+struct Reply {
+    uint32_t time = 550;
+    uint32_t polls = 2; /* that have found nothing since the last pause */
+
+    CD_INLINE void note_arrival()
+    {
+        time = polls == 0 ? max(time - 2, 200u) : (polls == 1 ? min(time + 64, 1200u) : time);
+        polls = 2;
+    }
+};
 
 constexpr uint64_t TALLY_FAILED = 1, TALLY_BLOCK = uint64_t(1) << 32;
 
@@ -103,14 +119,15 @@ struct Dispatcher {
      * PCIe reads queue behind each other and delay a completion's write. So polling pauses while a
      * single short command runs, and until its caller can have submitted the next.
      */
-    CD_INLINE void keep_quiet(uint64_t turn)
+    CD_INLINE void keep_quiet(uint64_t turn, Reply &reply)
     {
         uint64_t began = now();
 
         while (posted != turn && now() - began < QUIET)
             continue;
-        for (began = now(); now() - began < REPLY;)
+        for (began = now(); now() - began < reply.time;)
             continue;
+        reply.polls = 0;
         __syncwarp();
     }
 
@@ -153,6 +170,7 @@ struct Dispatcher {
             lane_id() == offsetof(cd_command, flags) / 4 ? 0xffff0000 | CD_FAR : 0;
         uint64_t number = stay.first, turn = first_turn(stay), began = now(), busy = began;
         uint64_t beat = 0, seen = began;
+        Reply reply;
 
         for (;;) {
             uint64_t entry = acquire(&stay.port->ring[number % CORDEE_MAX_QUEUED][lane_id()]);
@@ -174,8 +192,11 @@ struct Dispatcher {
                 __threadfence_block();
                 relayed = ++turn;
                 behind = true;
+                reply.note_arrival();
                 if (!(CD_FIELD(word, flags) & CD_QUEUED))
-                    keep_quiet(turn);
+                    keep_quiet(turn, reply);
+            } else {
+                reply.polls = min(reply.polls + 1, 2u);
             }
             uint64_t time = now();
             busy = behind ? time : busy;
