@@ -99,6 +99,7 @@ static cordee_status arm_channel(struct cd_cuda *cuda, int channel, uint64_t seq
 {
     struct cd_device_channel *on_device = &cuda->state->channels[channel];
     struct cd_cursor *cursors = cuda->pinned->channels[channel].cursors;
+    uint32_t speed = cuda->base.region->header->link.speed;
 
     clear_queues(cuda, channel);
     for (int block = 0; block < CD_MAX_BLOCKS; block++)
@@ -108,6 +109,7 @@ static cordee_status arm_channel(struct cd_cuda *cuda, int channel, uint64_t seq
     CD_TRY(
         fill(cuda, &on_device->claim, 0,
              offsetof(struct cd_device_channel, log) - offsetof(struct cd_device_channel, claim)));
+    CD_TRY(fill(cuda, &on_device->pace, speed ? (1000u << 20) / speed : 0, sizeof(uint32_t)));
     CD_TRY(wipe_inbox(cuda, channel, (uint32_t)sequence));
     return describe(cuda, channel, CD_MODE_RUN);
 }

@@ -85,6 +85,8 @@ static cordee_status load_routine(struct cd_device *device, struct loader *loade
         [CD_ROUTINE_OTHER] = {"other", cd_other_image, false},
         [CD_ROUTINE_DISPATCH] = {"expert_dispatch", cd_experts_image, false},
         [CD_ROUTINE_COMBINE] = {"expert_combine", cd_experts_image, false},
+        [CD_ROUTINE_SMALL_DISPATCH] = {"small_dispatch", cd_experts_image, false},
+        [CD_ROUTINE_SMALL_COMBINE] = {"small_combine", cd_experts_image, false},
         [CD_ROUTINE_DECODE_FP8] = {"decode_fp8", cd_fp8_image, false},
         [CD_ROUTINE_WIDE_FP8] = {"wide_fp8", cd_fp8_image, false},
         [CD_ROUTINE_TALL_FP8] = {"tall_fp8", cd_fp8_image, false},

@@ -6,10 +6,10 @@
 #include "routines/allreduce.cuh"
 #include "routines/expert_combine.cuh"
 #include "routines/expert_dispatch.cuh"
-#include "routines/fp8.cuh"
 #include "routines/logits.cuh"
 #include "routines/norm.cuh"
 #include "routines/shares.cuh"
+#include "routines/tall_fp8.cuh"
 #include "routines/transfer.cuh"
 
 namespace cd
@@ -22,6 +22,7 @@ struct Whole {
     {
         typename Routine::Ahead ahead = {};
 
+        Routine::scout(call.block, call.block.channel, call.command, operands);
         if (!is_control_warp())
             ahead = Routine::ahead(call.command, operands, call.index, AtOnce());
         if (!Routine::DATA_WARPS_ONLY)
@@ -105,14 +106,14 @@ CD_RUN(dispatch)
 
 CD_RUN(combine)
 {
-    outline<Eager<ExpertCombine>>(call, operands);
+    outline<Whole<ExpertCombine>>(call, operands);
 }
 
 CD_RUN(fp8)
 {
     if (cd_is_wide(&call.command))
         return outline<Whole<WideFp8<false>>>(call, operands);
-    TallFp8::run(call, operands, {});
+    TallFp8<true>::run(call, operands, {});
 }
 
 #define CD_ROW(family)                                                                             \

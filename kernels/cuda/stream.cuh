@@ -37,7 +37,7 @@ CD_INLINE void stream(cd_device_channel *channel, const Work<OPERAND_BYTES> &wor
     bool holds_successor = !Routine::DATA_WARPS_ONLY && command.algorithm == CD_BULK &&
                            command.flags & CD_NO_EARLY_LAUNCH;
 
-    Routine::scout(block, channel, command);
+    Routine::scout(block, channel, command, operands_at(work.operands));
     drive<Routine>(block, channel, blockIdx.x, command, operands_at(work.operands),
                    AfterPredecessor{!holds_successor});
 }

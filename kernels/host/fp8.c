@@ -18,7 +18,7 @@ CD_RULE uint64_t word_at(const char *row, size_t at, size_t end)
 
 CD_RULE void quantise_as(const cordee_norm *norm, uint64_t row, const char *y, unsigned type)
 {
-    bool is_static = norm->scaling == CORDEE_SCALING_STATIC;
+    bool is_static = norm->scaling == CORDEE_SCALING_STATIC, divides = cd_has_exact_scales(norm);
     size_t size = cd_type_size(type), bytes = cd_group_of(norm) * size;
     uint8_t *q = (uint8_t *)norm->q + row * norm->width;
 
@@ -31,12 +31,14 @@ CD_RULE void quantise_as(const cordee_norm *norm, uint64_t row, const char *y, u
 
             largest = found > largest ? found : largest;
         }
-        float scale = is_static ? cd_fdiv(1, *norm->scale) : cd_scale_for(norm, largest);
+        struct cd_scale scale = is_static ? cd_scale_of(*norm->scale)
+                                : divides ? cd_exact_scale(norm, largest)
+                                          : cd_power_scale(largest);
 
         if (!is_static)
-            cd_write_scale(norm, row, group, scale);
+            cd_write_scale(norm, row, group, scale.value);
         for (size_t at = start; at < end; at += 8) {
-            uint32_t packed = cd_quantise_word(type, word_at(y, at, end), scale, is_static);
+            uint32_t packed = cd_quantise_word(type, word_at(y, at, end), scale, divides);
 
             for (size_t i = 0; i < cd_window(end, at, 8) / size; i++)
                 q[at / size + i] = (uint8_t)(packed >> 8 * i);

@@ -40,30 +40,51 @@ CD_RULE uint32_t cd_scale_columns(const cordee_norm *norm)
 /* The bits of the largest magnitude in a word, ignoring NaN. They order as integers. */
 CD_RULE uint32_t cd_largest_in(unsigned type, uint64_t word)
 {
-    uint32_t largest = 0;
+    float largest = 0;
 
     for (unsigned i = 0; i < 8 / cd_type_size(type); i++) {
-        uint32_t bits = cd_float_bits(cd_word_element(type, word, i)) & ~CD_F32_SIGN;
+        float magnitude = fabsf(cd_word_element(type, word, i));
 
-        largest = bits > largest && bits <= CD_F32_INF ? bits : largest;
+        largest = magnitude > largest ? magnitude : largest;
     }
-    return largest;
+    return cd_float_bits(largest);
 }
 
-/* For any mode but the static one. */
-CD_RULE float cd_scale_for(const cordee_norm *norm, uint32_t largest)
+struct cd_scale {
+    float value, inverse;
+};
+
+CD_RULE struct cd_scale cd_scale_of(float value)
 {
-    float magnitude = cd_float(largest);
-    float least = norm->scaling == CORDEE_SCALING_ROW ? 1 / (CD_FP8_LARGEST * 512) : 1e-10f;
+    struct cd_scale scale = {value, cd_fdiv(1, value)};
 
-    if (norm->scaling == CORDEE_SCALING_GROUP)
-        return cd_fdiv(magnitude > least ? magnitude : least, CD_FP8_LARGEST);
-    float scale = cd_fdiv(magnitude, CD_FP8_LARGEST);
+    return scale;
+}
 
-    scale = scale > least ? scale : least;
-    if (norm->scaling == CORDEE_SCALING_ROW)
-        return scale;
-    return cd_float((cd_float_bits(scale) + 0x7fffff) & CD_F32_INF);
+/* By row, or by group. */
+CD_RULE struct cd_scale cd_exact_scale(const cordee_norm *norm, uint32_t largest)
+{
+    bool by_row = norm->scaling == CORDEE_SCALING_ROW;
+    float magnitude = cd_float(largest), least = 1 / (CD_FP8_LARGEST * 512);
+    float scale = cd_fdiv(by_row || magnitude > 1e-10f ? magnitude : 1e-10f, CD_FP8_LARGEST);
+
+    return cd_scale_of(by_row && scale < least ? least : scale);
+}
+
+/* With no division: 448 is 1.75 x 2^8, and 1e-10 rounds up to 2^-33. */
+CD_RULE struct cd_scale cd_power_scale(uint32_t largest)
+{
+    uint32_t least = 127 - 33 + 8, exponent = (largest + 0x1fffff) >> 23;
+    uint32_t bits = ((exponent > least ? exponent : least) - 8) << 23;
+    struct cd_scale scale = {cd_float(largest == CD_F32_INF ? largest : bits),
+                             cd_float(largest == CD_F32_INF ? 0 : (254u << 23) - bits)};
+
+    return scale;
+}
+
+CD_RULE bool cd_has_exact_scales(const cordee_norm *norm)
+{
+    return norm->scaling == CORDEE_SCALING_ROW || norm->scaling == CORDEE_SCALING_GROUP;
 }
 
 /* Whoever writes a row's last exponent also zeroes the rest of its word. */
@@ -96,16 +117,19 @@ CD_RULE uint32_t cd_to_e4m3_pair(float first, float second)
 #endif
 }
 
-/* A byte for each element of `word`. A static scale comes as its reciprocal, and `multiplies`. */
-CD_RULE uint32_t cd_quantise_word(unsigned type, uint64_t word, float scale, bool multiplies)
+/*
+ * A byte for each element of `word`, times the scale's inverse. If it `divides`, one correction
+ * makes that product the correctly rounded quotient.
+ */
+CD_RULE uint32_t cd_quantise_word(unsigned type, uint64_t word, struct cd_scale scale, bool divides)
 {
-    float scaled[4] = {0};
+    float scaled[4] = {0}, finite = scale.inverse ? scale.value : 0;
 
     for (unsigned i = 0; i < 4; i++)
         if (i < 8 / cd_type_size(type)) {
-            float y = cd_word_element(type, word, i);
+            float y = cd_word_element(type, word, i), q = cd_fmul(y, scale.inverse);
 
-            scaled[i] = multiplies ? cd_fmul(y, scale) : cd_fdiv(y, scale);
+            scaled[i] = divides ? cd_ffma(-cd_ffma(q, finite, -y), scale.inverse, q) : q;
         }
     return cd_to_e4m3_pair(scaled[0], scaled[1]) |
            (type == CORDEE_F32 ? 0 : cd_to_e4m3_pair(scaled[2], scaled[3]) << 16);

@@ -49,15 +49,24 @@ static cordee_status flood_together(struct cordee_group *group, struct cd_meetin
     return CORDEE_OK;
 }
 
+/* What each rank gets of links that they may share, given the *speed that it has alone. */
+static cordee_status measure_loaded(struct cordee_group *group, struct cd_meeting *meeting,
+                                    uint32_t *speed)
+{
+    uint64_t next = cd_bit((group->config.rank + 1) % group->region.world_size);
+
+    return flood_together(group, meeting, next, *speed * FLOOD_TIME / 1000, speed);
+}
+
 /* Behind a PCIe switch or root, all ranks writing to all can be far slower than each to one. */
 static cordee_status choose_order(struct cordee_group *group, struct cd_meeting *meeting,
                                   struct cd_link *link)
 {
     int rank = group->config.rank, ranks = group->region.world_size;
     uint64_t bytes = link->speed * FLOOD_TIME / 1000;
-    uint32_t in_ring, at_once;
+    uint32_t in_ring = link->speed, at_once;
 
-    CD_TRY(flood_together(group, meeting, cd_bit((rank + 1) % ranks), bytes, &in_ring));
+    CD_TRY(measure_loaded(group, meeting, &in_ring));
     CD_TRY(flood_together(group, meeting, cd_all_ranks(ranks) & ~cd_bit(rank), bytes, &at_once));
     link->in_ring = at_once < in_ring / 3 * 2;
     return CORDEE_OK;
@@ -101,6 +110,9 @@ cordee_status cd_survey_links(struct cordee_group *group, struct cd_meeting *mee
     *link = worst.link;
     if (spans && ranks > 2 && transport == CORDEE_TRANSPORT_DIRECT)
         CD_TRY(choose_order(group, meeting, link));
+    /* Staged calls are paced by this. */
+    if (transport == CORDEE_TRANSPORT_STAGED)
+        CD_TRY(measure_loaded(group, meeting, &link->speed));
     link->speed = worst.wish == UINT32_MAX ? link->speed : worst.wish * 1000;
     link->sm_budget =
         cd_sm_budget(link->speed / 1e3, ranks, link->sm_read / 1e3, link->sm_write / 1e3);

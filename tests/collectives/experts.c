@@ -135,6 +135,31 @@ TEST_WITHIN(300, ON_HOST | ON_STREAM, rows_and_tokens_may_exceed_the_scratch)
     batch_close(batch);
 }
 
+/* On a stream these have routines of their own, which must pair with the resident kernel's. */
+TEST_WITHIN(300, ON_STREAM, a_few_aligned_tokens_are_right_whichever_routine_each_rank_takes)
+{
+    static const int sizes[] = {1, 2, 3, 8};
+    cordee_options options = patient;
+
+    options.max_blocks = 2;
+    options.link_gbs = 1000;
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        struct batch *batch = batch_open(mode, sizes[i], &options);
+
+        for (size_t k = 0; k < 6; k++) {
+            struct spec spec = layer(FORM_BY_RANK, (cordee_dtype)(CORDEE_F32 + k % 3), 1 + k % 2,
+                                     k < 3 ? 264 : 2048, 16, k < 2 ? CORDEE_MAX_PICKS : 3);
+
+            spec.second_payload = k % 3 ? 48 : 0;
+            spec.padded = k == 3;
+            batch->team->ranks[sizes[i] - 1].mode = k < 4 ? mode : MODE_RESIDENT;
+            batch_add(batch, spec);
+            batch_run(batch);
+        }
+        batch_close(batch);
+    }
+}
+
 TEST_WITHIN(900, ON_GRAPH, a_real_model_is_right)
 {
     static const size_t tokens[] = {1, 8, 32, 128};

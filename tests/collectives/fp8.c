@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "kernels/rules/fp8.h"
 #include "tests/collectives/rig/batch.h"
 
 /* Long enough for a simulated GPU on a busy machine. */
@@ -40,6 +41,28 @@ TEST_WITHIN(300, ON_HOST | ON_STREAM, every_scaling_is_right_for_few_rows_and_ma
             spec.in_place = (i + (size_t)ranks) % 3 == 0;
             spec.padded = (i + (size_t)ranks) % 4 == 0;
             spec.skewed = (i + (size_t)ranks) % 5 == 0;
+            batch_add(batch, spec);
+        }
+        batch_close(batch);
+    }
+}
+
+/* A GPU holds a row of up to 10 KiB, or of 16, in registers. Two ranks swap rows, and more split
+ * them. */
+TEST_WITHIN(300, ON_STREAM, many_rows_are_right_at_each_width_that_registers_hold)
+{
+    static const size_t widths[] = {5120, 5248, 8192, 8320};
+
+    for (int ranks = 2; ranks <= 5; ranks += ranks - 1) {
+        struct batch *batch =
+            batch_open(mode, ranks, &(cordee_options){.timeout = patient.timeout, .max_blocks = 2});
+
+        for (size_t i = 0; i < COUNT_OF(modes); i++) {
+            size_t turn = i + (size_t)ranks;
+            struct spec spec = fp8_spec(i, turn % 3 ? CORDEE_BF16 : CORDEE_F16, 5,
+                                        widths[turn % COUNT_OF(widths)]);
+
+            spec.in_place = turn % 2;
             batch_add(batch, spec);
         }
         batch_close(batch);
@@ -94,6 +117,40 @@ TEST_WITHIN(300, BOTH_BACKENDS, zeros_nans_and_infinities_are_quantised_by_the_r
         }
     }
     batch_close(batch);
+}
+
+static void expect_quotient(float y, struct cd_scale scale, bool divides)
+{
+    float quotient = y / scale.value;
+    uint8_t wanted, got = (uint8_t)cd_quantise_word(CORDEE_F32, cd_float_bits(y), scale, divides);
+
+    ref_set(CORDEE_F8E4M3, &wanted, 0, quotient);
+    if (got != wanted)
+        ck_abort_msg("%a / %a gave %#x, not %#x", y, scale.value, got, wanted);
+}
+
+/* The kernels multiply by an inverse, which alone would tip some of these over. */
+TEST(quotients_next_to_a_tie_are_those_of_a_true_division)
+{
+    const cordee_norm norm = {.scaling = CORDEE_SCALING_GROUP};
+    uint64_t random = 1;
+
+    for (int i = 0; i < 20000; i++) {
+        uint32_t largest = (uint32_t)random_below(&random, CD_F32_INF);
+
+        /* Every other is 448 times a power of two, or next to that. */
+        largest = i % 2 ? largest : (largest & CD_F32_INF) + 0x5fffff + largest % 3;
+        struct cd_scale exact = cd_exact_scale(&norm, largest), power = cd_power_scale(largest);
+        float least = fmaxf(cd_float(largest) / 448, 1e-10f);
+        float tie = ldexpf(17 + 2 * (float)random_below(&random, 8), -1 - i % 9);
+
+        ck_assert(power.value >= least && power.value / 2 < least);
+        for (int off = -1; off <= 1; off++) {
+            expect_quotient(cd_float(cd_float_bits(tie * exact.value) + off), exact, true);
+            expect_quotient(-cd_float(cd_float_bits(tie * power.value) + off), power, false);
+        }
+        expect_quotient(-0.0f, exact, true);
+    }
 }
 
 TEST_IN(ON_HOST | ON_GRAPH, a_static_scale_that_is_not_positive_and_finite_is_a_misuse)

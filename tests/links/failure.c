@@ -5,6 +5,7 @@
 
 #include "kernels/cuda/driver.h"
 #include "tests/links/rig.h"
+#include "tests/support/layer.h"
 
 struct scene {
     uint32_t notes;
@@ -74,6 +75,16 @@ static cordee_status issue_gather(struct rank *rank, const cordee_call *call, vo
                             load->bytes / 2, CORDEE_U8, call);
 }
 
+static struct layer layers[2];
+
+static cordee_status issue_dispatch(struct rank *rank, const cordee_call *call, void *unused)
+{
+    const struct layer *layer = &layers[rank->index];
+
+    (void)unused;
+    return cordee_dispatch(rank->group, &layer->plan, &layer->routing, call);
+}
+
 /* Rank 1's GPU has sent all its flags when rank 0 first reads from it, and gets ones. */
 static void die_late(enum mode mode, int ranks, size_t bytes, bool symmetric, issue_fn *issue)
 {
@@ -86,6 +97,10 @@ static void die_late(enum mode mode, int ranks, size_t bytes, bool symmetric, is
     if (symmetric)
         share_buffers(team, bytes, (void **)load.in, handles);
     expect(sum_is_right(team, &load), "a sum is wrong");
+    for (int r = 0; r < ranks && issue == issue_dispatch; r++) {
+        gpu_use(r);
+        layers[r] = layer_open(&team->ranks[r], bytes / sizeof(float));
+    }
     SIMULATOR(sim_spoil_links)("0>1:dying");
     for (int r = 0; r < ranks; r++) {
         rank_prepare(&team->ranks[r], issue, &load);
@@ -96,7 +111,10 @@ static void die_late(enum mode mode, int ranks, size_t bytes, bool symmetric, is
     expect_ok(cordee_set_timeout(reader->group, CORDEE_MS(100)));
     expect_status(rank_finish(reader), CORDEE_FAULT_TIMEOUT);
     ck_assert_int_eq(rank_fault(reader).culprit, 1);
-    ck_assert(buffer_is_all(mode, load.out[0], 0, bytes));
+    ck_assert(issue == issue_dispatch
+                  ? buffer_is_all(mode, layers->routing.out_ids, 0xff,
+                                  sizeof(int32_t) * 2 * 2 * layers->routing.slots)
+                  : buffer_is_all(mode, load.out[0], 0, bytes));
     SIMULATOR(sim_spoil_links)("");
     team_destroy(team);
 }
@@ -108,6 +126,7 @@ TEST_IN(ON_STREAM, ones_from_a_gpu_that_has_fallen_off_the_bus_are_no_result)
     die_late(mode, 2, KIB(20), true, issue_sum);
     die_late(mode, 2, KIB(40), true, issue_sum);
     die_late(mode, 2, KIB(40), true, issue_gather);
+    die_late(mode, 2, KIB(40), false, issue_dispatch);
 }
 
 #define BYTES KIB(6 * 1024)

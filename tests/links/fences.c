@@ -169,10 +169,11 @@ TEST_IN(ON_STREAM, an_offer_needs_its_fence_and_its_acquire)
 {
     open_team(mode, 2);
     second_reduction = CORDEE_SUM;
-    expect_needed(reads_in_place, "cuda/routines/allreduce.cuh", "fence();", 0, SIM_GPU);
+    expect_needed(reads_in_place, "cuda/routines/window.cuh", "what earlier kernels wrote", 0,
+                  SIM_GPU);
     expect_needed(reads_in_place, "cuda/routines/window.cuh", "acquire(&words[0])", 0, SIM_GPU);
     second_reduction = CORDEE_AVG;
-    expect_needed(reads_in_place, "cuda/routines/window.cuh", "fence();", 0, SIM_GPU);
+    expect_needed(reads_in_place, "cuda/routines/window.cuh", "the source's contents", 0, SIM_GPU);
 }
 
 /* The host looks as soon as it hears that the call has ended. */

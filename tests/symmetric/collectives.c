@@ -6,6 +6,7 @@
 #include "kernels/cuda/routines/device_channel.h"
 #include "service/group/group.h"
 #include "service/group/window.h"
+#include "tests/support/layer.h"
 #include "tests/symmetric/rig/memory.h"
 
 /* Enough for the bulk path. The second count leaves every share ragged. */
@@ -22,6 +23,7 @@ enum form {
     ALLGATHER_IN_PLACE,
     BROADCAST_IN_PLACE,
     ALLTOALL,
+    COMBINE,
     FORMS
 };
 
@@ -31,6 +33,7 @@ struct trial {
     size_t half; /* of a buffer: inputs lie in the first, and outputs in the second */
     size_t count;
     size_t skew; /* each rank's buffers start this much later than the one before's */
+    struct layer layers[CORDEE_MAX_GPU_RANKS];
 };
 
 /* Small whole numbers, so that any order of summing gives the same. */
@@ -57,8 +60,13 @@ static cordee_status issue(struct rank *rank, const cordee_call *call, void *con
     const struct trial *trial = context;
     float *in = in_of(trial, rank->index), *out = out_of(trial, rank->index);
     size_t count = trial->count;
+    const struct layer *layer = &trial->layers[rank->index];
 
     switch (trial->form) {
+    case COMBINE:
+        expect_ok(cordee_dispatch(rank->group, &layer->plan, &layer->routing, call));
+        return cordee_combine(rank->group, &layer->plan, in, out, layer->routing.tokens,
+                              layer->routing.slots, call);
     case REDUCE:
         return cordee_reduce(rank->group, in, out, count, CORDEE_F32, CORDEE_SUM, 1, call);
     case REDUCESCATTER:
@@ -95,7 +103,7 @@ static float expected(const struct trial *trial, int rank, size_t i)
     if (trial->form == ALLGATHER_IN_PLACE || trial->form == BROADCAST_IN_PLACE)
         return input_of(trial->form == BROADCAST_IN_PLACE ? 1 : sender, i);
     for (int peer = 0; peer < trial->spread.count; peer++)
-        sum += input_of(peer, trial->form == REDUCESCATTER ? own + i : i);
+        sum += input_of(peer, trial->form == REDUCESCATTER || trial->form == COMBINE ? own + i : i);
     return sum;
 }
 
@@ -114,6 +122,8 @@ static size_t run(struct team *team, struct trial *trial)
             values[i] = input_of(rank, i);
         buffer_fill(mode, out_of(trial, rank), 0xff, total * sizeof(*values));
         buffer_copy(mode, in_of(trial, rank), values, total * sizeof(*values));
+        if (trial->form == COMBINE)
+            trial->layers[rank] = layer_open(&team->ranks[rank], trial->count);
     }
     team_run(team, issue, trial, CORDEE_OK);
     for (int rank = 0; rank < team->size; rank++) {
@@ -122,6 +132,8 @@ static size_t run(struct team *team, struct trial *trial)
         buffer_copy(mode, values, out_of(trial, rank), total * sizeof(*values));
         for (size_t i = 0; i < outputs; i++)
             wrong += values[i] != expected(trial, rank, i);
+        if (trial->form == COMBINE)
+            layer_close(&team->ranks[rank], &trial->layers[rank]);
     }
     free(values);
     return wrong;
@@ -202,7 +214,8 @@ TEST_IN(BOTH_BACKENDS, no_form_is_staged)
         cd_window_remove(team->groups[rank], id);
         cd_window_add(team->groups[rank], id, bases, 2 * HALF);
     }
-    for (trial.form = 0; trial.form < FORMS; trial.form++)
+    /* The host's combine is always staged. */
+    for (trial.form = 0; trial.form < (on_gpu(mode) ? FORMS : COMBINE); trial.form++)
         ck_assert_uint_gt(run(team, &trial), trial.count / 2);
     trial.form = ALLREDUCE;
     trial.count = on_gpu(mode) ? MIDDLING : trial.count;
@@ -232,11 +245,8 @@ TEST_IN(ON_STREAM, no_rank_succeeds_with_what_it_read_from_one_that_quit)
         int ranks;
         enum form form;
         size_t count;
-    } cases[] = {{2, ALLREDUCE, 200000},
-                 {2, ALLREDUCE_IN_PLACE, 200000},
-                 {2, ALLGATHER, 200000},
-                 {3, ALLREDUCE, 200000},
-                 {3, ALLREDUCE, MIDDLING}};
+    } cases[] = {{2, ALLREDUCE, 200000}, {2, ALLREDUCE_IN_PLACE, 200000}, {2, ALLGATHER, 200000},
+                 {2, COMBINE, 200000},   {3, ALLREDUCE, 200000},          {3, ALLREDUCE, MIDDLING}};
 
     for (size_t i = 0; i < sizeof(cases) / sizeof(*cases); i++) {
         struct team *team = team_create(mode, cases[i].ranks, &slow_link);
@@ -247,6 +257,8 @@ TEST_IN(ON_STREAM, no_rank_succeeds_with_what_it_read_from_one_that_quit)
 
         ck_assert_uint_eq(run(team, &trial), 0);
         for (int rank = 0; rank < team->size; rank++) {
+            if (trial.form == COMBINE)
+                trial.layers[rank] = layer_open(&team->ranks[rank], trial.count);
             plant_quit(team, rank);
             expect_ok(cordee_set_timeout(team->groups[rank], CORDEE_MS(200)));
         }

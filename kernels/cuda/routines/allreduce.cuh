@@ -40,23 +40,14 @@ struct BulkSum : NoPrefetch {
     static constexpr bool PLAIN = true;
 
     CD_INLINE static void scout(Block &block, const cd_device_channel *channel,
-                                const cd_command &command)
+                                const cd_command &command, const cd_operands &)
     {
         find_window(block, channel->descriptor, command);
     }
 
-    /* Among ranks that share a GPU, the offer takes no fence: see docs/protocol.md. */
-    CD_INLINE static bool offer(Call &call)
-    {
-        if (call.block.offer && threadIdx.x < WARP &&
-            (call.command.flags & CD_FAR || call.crosses_links()))
-            fence(); /* orders what earlier kernels wrote before the offer */
-        return agree_on_window(call, call.block.offer);
-    }
-
     CD_INLINE static void run(Call &call, const cd_operands &, Ahead)
     {
-        bool in_place = offer(call);
+        bool in_place = agree_on_scouted(call);
 
         if (N > CD_MOST_PULLERS || call.command.algorithm == CD_BULK)
             sum_bulk<N, TYPE>(call, in_place);
@@ -73,7 +64,7 @@ template <int N, unsigned TYPE>
 struct HugeSum : BulkSum<N, TYPE> {
     CD_INLINE static void run(Call &call, const cd_operands &, NoPrefetch::Ahead)
     {
-        sum_bulk<N, TYPE, true>(call, BulkSum<N, TYPE>::offer(call));
+        sum_bulk<N, TYPE, true>(call, agree_on_scouted(call));
     }
 };
 

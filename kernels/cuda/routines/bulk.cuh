@@ -124,6 +124,7 @@ CD_INLINE void allreduce_bulk(Call &call, bool in_place, bool cast, WithFold wit
     if (!in_place && threadIdx.x < call.ranks)
         call.block.sources[threadIdx.x] =
             threadIdx.x == call.rank ? in : wire.slot(call.rank, threadIdx.x, 0);
+    wire.stagger(split ? limit - share : limit);
     do {
         uint32_t bytes = uint32_t(cd_window(cd_least(command.bytes, end), start, limit));
         auto start_of = [&](uint32_t owner) { return start + call.place_of(owner) * share; };

@@ -81,6 +81,7 @@ struct cd_device_channel {
     struct cd_log log CD_LINE;
 
     uint32_t dismissals[CD_SERIALS]; /* see cd_progress */
+    uint32_t pace;                   /* ns for a MiB over the link */
 
     /* The resident kernel's: see resident.cu. */
     struct {
@@ -93,9 +94,10 @@ struct cd_device_channel {
 /* What one block tells its twin on another rank, in packets. */
 struct cd_mark {
     uint64_t signature[8] CD_LINE;
-    uint64_t offer[2]; /* the symmetric buffer that the twin may read in place, or 0 */
-    uint64_t read;     /* it has finished reading the twin's */
-    uint64_t flag;     /* rounds of bulk data that are complete */
+    uint64_t offer[2];    /* the symmetric buffer that the twin may read in place, or 0 */
+    uint64_t dispatch[2]; /* the one that its combine answers */
+    uint64_t read;        /* it has finished reading the twin's */
+    uint64_t flag;        /* rounds of bulk data that are complete */
 };
 
 /* What one block tells its twin about their pipes. */

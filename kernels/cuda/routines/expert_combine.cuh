@@ -20,6 +20,11 @@ struct Totals {
 
     float values[2][4];
 
+    CD_INLINE static Totals of(float start)
+    {
+        return {{{start, start, start, start}, {start, start, start, start}}};
+    }
+
     CD_INLINE void add(float weight, Unit<2> unit)
     {
 #pragma unroll
@@ -41,18 +46,19 @@ struct Totals {
 template <bool FAST>
 struct CombineRound {
     /* Units of a row that a thread has in flight as it sends and adds, and rows added at once. */
-    static constexpr uint32_t SENT = FAST ? 8 : 2, D = FAST ? 2 : 1, GROUP = 4;
+    static constexpr uint32_t SENT = FAST ? 16 : 2, D = FAST ? 4 : 1, GROUP = FAST ? 2 : 4;
 
     RowWire<FAST> wire;
     const cd_experts &x;
     const cd_walk &walk;
+    bool in_place;
 
     CD_INLINE void send() const
     {
         const Call &call = wire.call;
         uint32_t items = walk.now.tokens * (call.member_count() - 1);
 
-        each_span<SENT>(walk.now, items, [&](uint32_t item, uint32_t column, uint32_t end) {
+        each_span(walk.now, items, [&](uint32_t item, uint32_t start, uint32_t end) {
             uint32_t peer = call.after(1 + item / walk.now.tokens);
             uint32_t token = walk.now.token + item % walk.now.tokens;
             uint32_t own_row =
@@ -65,10 +71,14 @@ struct CombineRound {
                 uint32_t copy = __ffs(int(copies)) - 1;
                 const char *row = row_at(__shfl_sync(ALL_LANES, own_row, copy));
 
-                move_units<SENT, FAST>(row, cd_combined_bytes(&x), column, WARP_BYTES, end,
-                                       [&](uint32_t at, Unit<2> unit) {
-                                           wire.put(to + cd_row_at(&walk, token, copy, at), unit);
-                                       });
+                each_step<SENT>(start, end, [&](uint32_t column) {
+                    char *place = to + cd_row_at(&walk, token, copy, column);
+
+                    move_units<SENT, FAST>(
+                        row + column, cd_combined_bytes(&x) - column, 0, WARP_BYTES,
+                        max(end, column) - column,
+                        [&](uint32_t at, Unit<2> unit) { wire.put(place + at, unit); });
+                });
             }
             return true;
         });
@@ -79,25 +89,26 @@ struct CombineRound {
     {
         uint32_t tokens = uint32_t(cd_window(x.routing.tokens, walk.now.token, walk.now.tokens));
 
-        each_span<D>(walk.now, tokens, [&](uint32_t item, uint32_t column, uint32_t end) {
+        each_span(walk.now, tokens, [&](uint32_t item, uint32_t start, uint32_t end) {
             uint32_t token = walk.now.token + item, bytes = cd_combined_bytes(&x);
             Term term = term_of(token);
-            uint32_t left = __ballot_sync(ALL_LANES, term.row != nullptr);
-            float start = cd_sum_start(&x, left);
-            Totals<TYPE> totals[D];
+            uint32_t terms = __ballot_sync(ALL_LANES, term.row != nullptr);
+            char *out = static_cast<char *>(wire.call.command.out) + uint64_t(token) * bytes;
+
+            each_step<D>(start, end, [&](uint32_t column) {
+                Totals<TYPE> totals[D];
 
 #pragma unroll
-            for (uint32_t i = 0; i < D * 8; i++)
-                totals[i / 8].values[i / 4 % 2][i % 4] = start;
+                for (uint32_t i = 0; i < D; i++)
+                    totals[i] = Totals<TYPE>::of(cd_sum_start(&x, terms));
 #pragma unroll 1
-            while (left)
-                add_group(totals, term, left, column, end);
+                for (uint32_t left = terms; left;)
+                    add_group(totals, term, left, column, end);
 #pragma unroll
-            for (uint32_t i = 0, at = column; i < D; i++, at += WARP_BYTES)
-                if (at < end)
-                    store<FAST>(static_cast<char *>(wire.call.command.out) +
-                                    uint64_t(token) * bytes,
-                                at, bytes, totals[i].rounded());
+                for (uint32_t i = 0, at = 0; i < D; i++, at += WARP_BYTES)
+                    if (column + at < end)
+                        store<FAST>(out + column, at, bytes - column, totals[i].rounded());
+            });
             return FAST || __all_sync(ALL_LANES, wire.call.ok);
         });
     }
@@ -121,8 +132,15 @@ struct CombineRound {
         cd_term term =
             lane_id() < x.terms ? x.term_table[token * x.terms + lane_id()] : cd_term{CD_NO_RANK};
 
-        if (term.rank >= x.ranks || term.copy >= x.copies)
+        if (!wire.call.is_member(term.rank) || term.copy >= x.copies)
             return {};
+        if (in_place) {
+            uint64_t row = wire.call.rank * x.routing.slots + token;
+
+            return {wire.call.block.sources[term.rank] + row * cd_combined_bytes(&x) +
+                        walk.now.column,
+                    term.rank, term.weight};
+        }
         if (term.rank != wire.call.rank)
             return {wire.incoming(term.rank) + cd_row_at(&walk, token, term.copy, walk.now.column),
                     term.rank, term.weight};
@@ -149,9 +167,12 @@ struct CombineRound {
 
             weights[g] = __shfl_sync(ALL_LANES, own.weight, lane);
 #pragma unroll
-            for (uint32_t i = 0, at = column; i < D; i++, at += WARP_BYTES)
-                sources[g * D + i] = {row + (at - walk.now.column),
-                                      left && at < end ? cd_combined_bytes(&x) - at : 0, rank};
+            for (uint32_t i = 0, at = 0; i < D; i++, at += WARP_BYTES) {
+                uint32_t bytes = FAST ? CD_UNIT : cd_combined_bytes(&x) - column - at;
+
+                sources[g * D + i] = {row + (column - walk.now.column) + at,
+                                      left && column + at < end ? bytes : 0, rank};
+            }
         }
         wire.get(sources, units);
 #pragma unroll
@@ -162,63 +183,101 @@ struct CombineRound {
 };
 
 struct ExpertCombine : ExpertRoutine {
-    using Ahead = cd_expert_state;
+    struct Ahead {
+        cd_expert_state state;
+        cd_walk walk;
+    };
+
+    CD_INLINE static void scout(Block &block, const cd_device_channel *channel,
+                                const cd_command &command, const cd_operands &operands)
+    {
+        const cd_experts &x = operands.experts;
+
+        if (may_read_in_place(command, x))
+            find_window(block, channel->descriptor, [&](uint32_t) {
+                return cd_source{static_cast<const char *>(command.in),
+                                 uint64_t(x.rows) * cd_combined_bytes(&x), false};
+            });
+    }
 
     template <class Start>
-    CD_INLINE static Ahead ahead(const cd_command &, const cd_operands &operands, uint32_t,
-                                 Start start)
+    CD_INLINE static Ahead ahead(const cd_command &command, const cd_operands &operands,
+                                 uint32_t block, Start start)
     {
-        const cd_expert_state *state = state_of(operands.experts);
+        cd_walk walk = kept(walk_for(command, operands.experts, block));
 
         start();
-        return {peek(&state->turn), state->dispatch, state->shape};
+        return {state_now(operands.experts), walk};
     }
 
     CD_INLINE static void run(Call &call, const cd_operands &operands, Ahead held)
     {
         const cd_command &command = call.command;
         const cd_experts &x = operands.experts;
-        cd_walk walk = walk_of(command, x, cd_combine_cargo(&x), call.index);
-        bool is_fast =
-            command.algorithm == CD_BULK &&
-            !((uintptr_t(command.in) | uintptr_t(command.out) | cd_combined_bytes(&x)) % CD_UNIT);
+        cd_walk walk = is_control_warp() ? walk_for(command, x, call.index) : held.walk;
+        bool is_fast = command.algorithm == CD_BULK && cd_is_aligned_combine(&command, &x);
 
-        if (is_control_warp())
-            compare_dispatches(call, state_of(x)->dispatch);
-        else
-            begin(call, x, held);
+        begin(call, x, held.state);
+        bool in_place = may_read_in_place(command, x) && agree_on_scouted(call);
+
+        walk.now = in_place ? walk.whole : walk.now;
         if (is_fast)
-            move<true>(call, x, walk);
+            move<true>(call, x, walk, in_place);
         else
-            move<false>(call, x, walk);
+            move<false>(call, x, walk, in_place);
+        if (in_place)
+            finish_reading(call);
     }
 
-  private:
-    template <bool FAST>
-    CD_INLINE static void move(Call &call, const cd_experts &x, cd_walk &walk)
+  protected:
+    CD_INLINE static cd_expert_state state_now(const cd_experts &x)
     {
-        CombineRound<FAST> round = {{call}, x, walk};
+        const cd_expert_state *state = state_of(x);
 
-        in_rounds(
-            call, walk, [&] { round.send(); },
-            [&] {
-                with_type<ANY>(x.plan.type,
-                               [&](auto type) { round.template receive<decltype(type)::VALUE>(); });
-            });
+        return {peek(&state->turn), state->dispatch, state->shape};
     }
 
     /* A rank that is out of turn names no dispatch, so its peers cannot succeed. */
-    CD_INLINE static void begin(Call &call, const cd_experts &x, Ahead held)
+    CD_INLINE static void begin(Call &call, const cd_experts &x, cd_expert_state held)
     {
         uint64_t turn = turn_of(call, false);
 
+        if (is_control_warp())
+            return compare_dispatches(call, state_of(x)->dispatch);
         if (!cd_is_in_turn(turn, held.turn))
             return call.misuse(CD_MISUSE_NO_DISPATCH);
         if (held.shape != x.shape)
             return call.misuse(CD_MISUSE_OTHER_SHAPE);
-        offer_window(call, threadIdx.x, held.dispatch);
+        if (call.is_peer(threadIdx.x))
+            Packets::send(call.mark(threadIdx.x, call.rank)->dispatch, call.epoch, held.dispatch);
         if (call.index == 0 && threadIdx.x == 0)
             poke(&state_of(x)->turn, turn);
+    }
+
+  private:
+    CD_INLINE static cd_walk walk_for(const cd_command &command, const cd_experts &x,
+                                      uint32_t block)
+    {
+        return walk_of(command, x, cd_combine_cargo(&x), block, 1);
+    }
+
+    /* By rank, a reader knows where its rows lie. */
+    CD_INLINE static bool may_read_in_place(const cd_command &command, const cd_experts &x)
+    {
+        return command.algorithm == CD_BULK && !cd_is_by_expert(&x);
+    }
+
+    template <bool FAST>
+    CD_INLINE static void move(Call &call, const cd_experts &x, cd_walk &walk, bool in_place)
+    {
+        CombineRound<FAST> round = {{call}, x, walk, in_place};
+
+        in_rounds(
+            call, walk, in_place, [&] { round.send(); },
+            [&] {
+                with_type<ANY>(x.plan.type,
+                               [&](auto type) { round.template receive<decltype(type)::VALUE>(); });
+            });
     }
 
     /* Plans of one shape have one signature, so ranks also compare which dispatch they answer. */
@@ -230,7 +289,7 @@ struct ExpertCombine : ExpertRoutine {
         if (call.ok && call.is_peer(peer) &&
             call.await_rank(peer,
                             [&] {
-                                got = Packets::read(call.mark(call.rank, peer)->offer);
+                                got = Packets::read(call.mark(call.rank, peer)->dispatch);
                                 return got.are_of(call.epoch);
                             }) &&
             got.payload() != own) {

@@ -2,28 +2,54 @@
 /*
  * Expert dispatch. Every peer gets a token's label, with a unit for each pick, and those that hold
  * a pick get its payloads too. So each rank checks every id, and none waits for a row that does not
- * come. A warp takes one token at a time, with a lane for each pick.
+ * come.
  */
 #ifndef CORDEE_KERNELS_CUDA_EXPERT_DISPATCH_CUH
 #define CORDEE_KERNELS_CUDA_EXPERT_DISPATCH_CUH
 
-#include "rows.cuh"
+#include "expert_tokens.cuh"
+#include "window.cuh"
 
 namespace cd
 {
 
-static_assert(CORDEE_MAX_PICKS <= WARP, "a lane for each pick");
+/*
+ * In packets a rank pushes everything. In bulk it pushes only counts and labels, for which a buffer
+ * has a place for each sender. Its rows it writes once, into its own buffer, and peers pull them.
+ */
+template <bool FAST>
+struct DispatchWire : RowWire<FAST> {
+    using RowWire<FAST>::call, RowWire<FAST>::in_packets;
 
-struct Pick {
-    int32_t id;
-    uint32_t weight;
-    uint32_t position; /* see cd_term */
-};
+    /* Of the counts or the label at `at`, each rank's having so many `bytes`. */
+    CD_INLINE char *place_at(uint32_t peer, uint32_t at, uint32_t bytes) const
+    {
+        return in_packets() ? this->outgoing(peer) + at
+                            : BulkWire(call).buffer(peer, call.round) + (at + call.rank * bytes);
+    }
 
-/* A bad id that this thread has seen. */
-struct BadPick {
-    uint32_t sender = CD_NO_RANK, token = 0;
-    int32_t id = 0;
+    CD_INLINE const char *place_of(uint32_t peer, uint32_t at, uint32_t bytes) const
+    {
+        return in_packets()
+                   ? this->incoming(peer) + at
+                   : BulkWire(call).buffer(call.rank, call.round - 1) + (at + peer * bytes);
+    }
+
+    /* The ranks into whose scratch a row goes, if `owners` hold its picks. */
+    CD_INLINE uint32_t holders(uint32_t owners) const
+    {
+        return in_packets() ? owners & call.peers : uint32_t(!!(owners & call.peers)) << call.rank;
+    }
+
+    CD_INLINE char *rows_at(uint32_t holder) const
+    {
+        return in_packets() ? this->outgoing(holder) : BulkWire(call).buffer(holder, call.round);
+    }
+
+    CD_INLINE const char *rows_of(uint32_t peer) const
+    {
+        return in_packets() ? this->incoming(peer) : BulkWire(call).buffer(peer, call.round - 1);
+    }
 };
 
 /*
@@ -81,18 +107,19 @@ struct Census {
     }
 
     /* A thread has the same column of the table here and in gather(), so they need no barrier. */
-    CD_INLINE void send(const RowWire<false> &wire, const cd_experts &x)
+    CD_INLINE void send(const DispatchWire<false> &wire, const cd_experts &x)
     {
 #pragma unroll 1
         for (uint32_t i = 1; i < wire.call.member_count(); i++) {
             uint32_t peer = wire.call.after(i);
+            char *to = wire.place_at(peer, 0, cd_dispatch_cargo(&x).preface);
 
             for (uint32_t e = threadIdx.x; e < cd_experts_at(&x, peer); e += data_threads())
-                wire.put(wire.outgoing(peer) + e * CD_UNIT, {at(x, peer, e) >> 16, 0});
+                wire.put(to + e * CD_UNIT, {at(x, peer, e) >> 16, 0});
         }
     }
 
-    CD_INLINE void gather(const RowWire<false> &wire, const cd_experts &x)
+    CD_INLINE void gather(const DispatchWire<false> &wire, const cd_experts &x)
     {
         const Call &call = wire.call;
 
@@ -102,8 +129,10 @@ struct Census {
 
 #pragma unroll 1
             for (uint32_t source = 0; source < call.ranks; source++) {
+                const char *from =
+                    wire.place_of(source, e * CD_UNIT, cd_dispatch_cargo(&x).preface);
                 uint32_t count =
-                    uint32_t(wire.get_one(source, e * CD_UNIT, call.is_peer(source)).words[0]);
+                    uint32_t(wire.get_one(source, from, call.is_peer(source)).words[0]);
 
                 count = source == call.rank ? at(x, source, e) >> 16 : count;
                 at(x, source, e) = total;
@@ -118,48 +147,49 @@ struct Census {
 
 /* One round, as a data warp sees it. */
 template <bool FAST>
-struct DispatchRound {
-    static constexpr uint32_t D = FAST ? 8 : 2;
+struct DispatchRound : Tokens {
+    static constexpr uint32_t D = FAST ? 16 : 2;
 
-    RowWire<FAST> wire;
-    const cd_experts &x;
+    DispatchWire<FAST> wire;
     const cd_walk &walk;
-    uint32_t live;
 
     CD_INLINE void send() const
     {
         const Call &call = wire.call;
 
-        each_span<D>(walk.now, walk.now.tokens, [&](uint32_t item, uint32_t column, uint32_t end) {
-            uint32_t token = walk.now.token + item, start = column - lane_id() * CD_UNIT;
+        each_span(walk.now, walk.now.tokens, [&](uint32_t item, uint32_t start, uint32_t end) {
+            uint32_t token = walk.now.token + item;
             Pick pick = own_pick(token);
-            Unit<2> units[D];
 
+            each_piece(start, end, [&](uint32_t column, uint32_t stop) {
+                Source own = payload_at(x.routing.payloads, token, column);
+                Unit<2> units[D];
+
+                /* Before the pick is used, so that its load and these overlap. */
 #pragma unroll
-            for (uint32_t i = 0, at = column; i < D; i++, at += WARP_BYTES) {
-                Source own = payload_at(x.routing.payloads, token, at);
+                for (uint32_t i = 0, at = 0; i < D; i++, at += WARP_BYTES)
+                    units[i] = column + at < stop && token < live
+                                   ? load<2, FAST>(own.from, at, own.bytes)
+                                   : Unit<2>{};
+                uint32_t owner = cd_member_owning(&x, pick.id, call.members());
+                uint32_t owners =
+                    __reduce_or_sync(ALL_LANES, owner == CD_NO_RANK ? 0 : 1u << owner);
 
-                units[i] =
-                    at < end && token < live ? load<2, FAST>(own.from, 0, own.bytes) : Unit<2>{};
-            }
-            uint32_t owner = cd_member_owning(&x, pick.id, call.members());
-            uint32_t owners = __reduce_or_sync(ALL_LANES, owner == CD_NO_RANK ? 0 : 1u << owner);
-
+                if (column == walk.now.column + lane_id() * CD_UNIT)
+                    send_label(token, pick.label(owners));
 #pragma unroll 1
-            for (uint32_t places = 1; places < call.member_count(); places++) {
-                uint32_t peer = call.after(places);
-                char *to = wire.outgoing(peer);
+                for (uint32_t left = wire.holders(owners); left; left &= left - 1) {
+                    char *to =
+                        wire.rows_at(__ffs(int(left)) - 1) + cd_row_at(&walk, token, 0, column);
 
-                if (start == walk.now.column && lane_id() < x.plan.picks)
-                    wire.put(to + cd_label_at(&walk, token) + lane_id() * CD_UNIT,
-                             {join(pick.weight, uint32_t(pick.id)), pick.position});
 #pragma unroll
-                for (uint32_t i = 0, at = column; i < D; i++, at += WARP_BYTES)
-                    if (at < end && owners >> peer & 1)
-                        wire.put(to + cd_row_at(&walk, token, 0, at), units[i]);
-            }
-            if (start == 0 && token < x.routing.tokens)
-                note_owners(token, owners, pick.id >= 0 && owner == CD_NO_RANK);
+                    for (uint32_t i = 0, at = 0; i < D; i++, at += WARP_BYTES)
+                        if (column + at < stop)
+                            wire.put(to + at, units[i]);
+                }
+                if (column == lane_id() * CD_UNIT && token < x.routing.tokens)
+                    note_owners(token, owners, pick.id >= 0 && owner == CD_NO_RANK);
+            });
             return true;
         });
     }
@@ -169,13 +199,17 @@ struct DispatchRound {
         const Call &call = wire.call;
         uint32_t items = walk.now.tokens * call.ranks;
 
-        each_span<D>(walk.now, items, [&](uint32_t item, uint32_t column, uint32_t end) {
+        each_span(walk.now, items, [&](uint32_t item, uint32_t start, uint32_t end) {
             /* Its own tokens come first, since they need no wait. An absent rank's are empty. */
             uint32_t source = call.rank + item / walk.now.tokens;
 
             source -= source >= call.ranks ? call.ranks : 0;
             uint32_t token = walk.now.token + item % walk.now.tokens;
-            Pick pick = source == call.rank ? own_pick(token) : pick_from(source, token);
+            uint32_t at = cd_label_at(&walk, token) + lane_id() * CD_UNIT;
+            Pick pick =
+                source == call.rank
+                    ? own_pick(token)
+                    : read_pick(wire, source, wire.place_of(source, at, x.plan.picks * CD_UNIT));
 
             if (!__all_sync(ALL_LANES, call.ok))
                 return false;
@@ -184,148 +218,148 @@ struct DispatchRound {
             uint32_t row = row_for(census, source, token, pick);
             uint32_t copies = __ballot_sync(ALL_LANES, row != CD_NO_ROW);
 
-            if (column == lane_id() * CD_UNIT)
+            if (start == 0)
                 note_rows(source, token, pick, row, copies);
             if (copies)
-                deliver(source, token, row, copies, column, end);
+                each_piece(start, end, [&](uint32_t column, uint32_t stop) {
+                    deliver(source, token, row, copies, column, stop);
+                });
             return true;
         });
     }
 
   private:
-    CD_INLINE Pick own_pick(uint32_t token) const
-    {
-        uint32_t i = token * x.plan.picks + lane_id();
-
-        if (lane_id() >= x.plan.picks || token >= live)
-            return {-1, 0, 0};
-        return {x.routing.ids[i], cd_float_bits(x.routing.weights[i]),
-                cd_is_by_expert(&x) ? x.term_table[i].position : 0u};
-    }
-
-    CD_INLINE Pick pick_from(uint32_t peer, uint32_t token) const
-    {
-        bool exists = lane_id() < x.plan.picks && wire.call.is_peer(peer);
-        Unit<2> unit = wire.get_one(peer, cd_label_at(&walk, token) + lane_id() * CD_UNIT, exists);
-
-        return {exists ? int32_t(unit.words[0]) : -1, high(unit.words[0]), uint32_t(unit.words[1])};
-    }
-
-    CD_INLINE Source payload_at(const void *const *payloads, uint32_t row, uint32_t column) const
+    /* As each_step(), and gives each step's end, since none goes on into the second payload. */
+    template <class Body>
+    CD_INLINE void each_piece(uint32_t start, uint32_t end, Body body) const
     {
         uint32_t split = cd_in_units(x.plan.payload_bytes[0]);
-        bool second = column >= split;
-        uint32_t size = second ? x.plan.payload_bytes[1] : x.plan.payload_bytes[0];
-        uint32_t at = column - (second ? split : 0);
 
-        return {static_cast<const char *>(second ? payloads[1] : payloads[0]) +
-                    (uint64_t(row) * size + at),
-                size - at, wire.call.rank};
+#pragma unroll 1
+        for (uint32_t stop; start < end; start = stop) {
+            stop = min(start + D * WARP_BYTES, start < split ? min(end, split) : end);
+            body(start + lane_id() * CD_UNIT, stop);
+        }
+    }
+
+    CD_INLINE void send_label(uint32_t token, Unit<2> label) const
+    {
+        uint32_t at = cd_label_at(&walk, token) + lane_id() * CD_UNIT;
+
+#pragma unroll 1
+        for (uint32_t left = wire.call.peers; left && lane_id() < x.plan.picks; left &= left - 1)
+            wire.put(wire.place_at(__ffs(int(left)) - 1, at, x.plan.picks * CD_UNIT), label);
     }
 
     /* This lane's copy. A label can arrive before a mismatch shows, so nothing in it is trusted. */
     CD_INLINE uint32_t row_for(Census &census, uint32_t source, uint32_t token, Pick pick) const
     {
         uint32_t expert = uint32_t(pick.id) - x.plan.first_expert, slots = x.routing.slots;
-        bool local = expert < x.plan.local_experts;
 
         if (!cd_is_by_expert(&x))
-            return __any_sync(ALL_LANES, local) && lane_id() == 0 ? source * slots + token
-                                                                  : CD_NO_ROW;
-        return local && pick.position < slots
+            return rank_row(source, token, pick);
+        return expert < x.plan.local_experts && pick.position < slots
                    ? expert * x.ranks * slots + census.at(x, source, expert) + pick.position
                    : CD_NO_ROW;
-    }
-
-    CD_INLINE void note_owners(uint32_t token, uint32_t owners, bool is_dropped) const
-    {
-        uint32_t rank = lane_id(), dropped = __ballot_sync(ALL_LANES, is_dropped);
-
-        if (!cd_is_by_expert(&x) && rank < x.ranks)
-            x.term_table[token * x.ranks + rank] = {uint8_t(owners >> rank & 1 ? rank : CD_NO_RANK),
-                                                    0, CD_NO_POSITION, 1};
-        if (x.routing.dropped && rank == 0)
-            x.routing.dropped[token] = __popc(dropped);
-    }
-
-    CD_INLINE void note_rows(uint32_t source, uint32_t token, Pick pick, uint32_t row,
-                             bool delivered) const
-    {
-        uint32_t i = (source * x.routing.slots + token) * x.plan.picks + lane_id();
-
-        if (lane_id() < x.copies)
-            cd_rows_of(&x, source, token)[lane_id()] = row;
-        if (!cd_is_by_expert(&x) && lane_id() < x.plan.picks) {
-            x.routing.out_ids[i] = delivered ? pick.id : -1;
-            x.routing.out_weights[i] = cd_float(delivered ? pick.weight : 0);
-        }
     }
 
     CD_INLINE void deliver(uint32_t source, uint32_t token, uint32_t own_row, uint32_t copies,
                            uint32_t column, uint32_t end) const
     {
-        const char *buffer = wire.incoming(source);
+        Source first = source == wire.call.rank
+                           ? payload_at(x.routing.payloads, token, column)
+                           : Source{wire.rows_of(source) + cd_row_at(&walk, token, 0, column),
+                                    D * WARP_BYTES, source};
         Source sources[D];
         Unit<2> units[D];
 
 #pragma unroll
-        for (uint32_t i = 0, at = column; i < D; i++, at += WARP_BYTES) {
-            sources[i] = source == wire.call.rank
-                             ? payload_at(x.routing.payloads, token, at)
-                             : Source{buffer + cd_row_at(&walk, token, 0, at), CD_UNIT, source};
-            sources[i].bytes = at < end ? sources[i].bytes : 0;
-        }
+        for (uint32_t i = 0, at = 0; i < D; i++, at += WARP_BYTES)
+            sources[i] = {first.from + at,
+                          column + at < end ? (FAST ? CD_UNIT : first.bytes - at) : 0, source};
         wire.get(sources, units);
 #pragma unroll 1
         for (; copies; copies &= copies - 1) {
             uint32_t row = __shfl_sync(ALL_LANES, own_row, __ffs(int(copies)) - 1);
+            Source to = payload_at(x.routing.out_payloads, row, column);
 
 #pragma unroll
-            for (uint32_t i = 0, at = column; i < D; i++, at += WARP_BYTES) {
-                Source to = payload_at(x.routing.out_payloads, row, at);
-
-                if (at < end)
-                    store<FAST>(const_cast<char *>(to.from), 0, to.bytes, units[i]);
-            }
+            for (uint32_t i = 0, at = 0; i < D; i++, at += WARP_BYTES)
+                if (column + at < end)
+                    store<FAST>(const_cast<char *>(to.from), at, to.bytes, units[i]);
         }
     }
 };
 
 struct ExpertDispatch : ExpertRoutine {
-    struct Ahead {
-        uint64_t last_turn;
+    struct Turn {
+        uint64_t last;
         uint32_t live;
+
+        CD_INLINE static Turn of(const cd_experts &x)
+        {
+            return {peek(&state_of(x)->turn),
+                    x.routing.live_tokens ? uint32_t(*x.routing.live_tokens) : x.routing.tokens};
+        }
+    };
+
+    struct Ahead {
+        Turn turn;
+        cd_walk walk;
     };
 
     template <class Start>
-    CD_INLINE static Ahead ahead(const cd_command &, const cd_operands &operands, uint32_t,
-                                 Start start)
+    CD_INLINE static Ahead ahead(const cd_command &command, const cd_operands &operands,
+                                 uint32_t block, Start start)
     {
-        const cd_experts &x = operands.experts;
+        cd_walk walk = kept(walk_for(command, operands.experts, block));
 
         start();
-        return {peek(&state_of(x)->turn),
-                x.routing.live_tokens ? uint32_t(*x.routing.live_tokens) : x.routing.tokens};
+        return {Turn::of(operands.experts), walk};
     }
 
     CD_INLINE static void run(Call &call, const cd_operands &operands, Ahead held)
     {
         __shared__ Census census;
         const cd_experts &x = operands.experts;
-        cd_walk walk = walk_of(call.command, x, cd_dispatch_cargo(&x), call.index);
+        cd_walk walk = is_control_warp() ? walk_for(call.command, x, call.index) : held.walk;
+        bool in_bulk = call.command.algorithm == CD_BULK;
         BadPick bad;
 
         if (!is_control_warp())
-            begin(call, x, held);
+            begin(call, x, held.turn);
         if (!is_control_warp() && call.ok && cd_is_by_expert(&x)) {
-            census.take(x, walk.whole, held.live, call.members());
-            census.send({call}, x);
+            census.take(x, walk.whole, held.turn.live, call.members());
+            census.send({{call}}, x);
         }
-        if (call.command.algorithm == CD_BULK && is_aligned(x))
-            move<true>(call, x, walk, held.live, census, bad);
+        if (in_bulk && cd_is_aligned_dispatch(&x))
+            move<true>(call, x, walk, held.turn.live, census, bad);
         else
-            move<false>(call, x, walk, held.live, census, bad);
-        /* It counts only if the signatures agree, which the barrier waits to know. */
+            move<false>(call, x, walk, held.turn.live, census, bad);
+        if (in_bulk)
+            check_links(call);
+        end(call, x, bad);
+    }
+
+  protected:
+    CD_INLINE static void begin(Call &call, const cd_experts &x, Turn held)
+    {
+        uint64_t turn = turn_of(call, true);
+
+        if (held.live > x.routing.tokens)
+            return call.misuse(CD_MISUSE_LIVE_TOKENS);
+        if (!cd_is_in_turn(turn, held.last))
+            return call.misuse(CD_MISUSE_SECOND_DISPATCH);
+        if (call.index == 0 && threadIdx.x == 0) {
+            poke(&state_of(x)->turn, turn);
+            state_of(x)->dispatch = turn;
+            state_of(x)->shape = x.shape;
+        }
+    }
+
+    /* A bad id counts only if the signatures agree, which the barrier waits to know. */
+    CD_INLINE static void end(Call &call, const cd_experts &x, BadPick bad)
+    {
         if (call.agree() && bad.sender != CD_NO_RANK) {
             /* The latch of a pair's mismatch has room for the token and the id. */
             if (call.block.raise(CORDEE_FAULT_BAD_ID, UNJUDGED_PAIR, bad.sender))
@@ -336,46 +370,33 @@ struct ExpertDispatch : ExpertRoutine {
     }
 
   private:
+    /* See DispatchWire. */
+    CD_INLINE static cd_walk walk_for(const cd_command &command, const cd_experts &x,
+                                      uint32_t block)
+    {
+        cd_cargo cargo = cd_dispatch_cargo(&x);
+        uint32_t places = command.algorithm == CD_BULK ? x.ranks : 1;
+
+        cargo.preface *= places;
+        cargo.label *= places;
+        return walk_of(command, x, cargo, block, max(x.ranks - 1, 1u));
+    }
+
     template <bool FAST>
     CD_INLINE static void move(Call &call, const cd_experts &x, cd_walk &walk, uint32_t live,
                                Census &census, BadPick &bad)
     {
-        DispatchRound<FAST> round = {{call}, x, walk, live};
+        DispatchRound<FAST> round = {{x, live}, {{call}}, walk};
         bool counting = cd_is_by_expert(&x);
 
         in_rounds(
-            call, walk, [&] { round.send(); },
+            call, walk, false, [&] { round.send(); },
             [&] {
                 if (counting)
-                    census.gather({call}, x);
+                    census.gather({{call}}, x);
                 counting = false;
                 round.receive(census, bad);
             });
-    }
-
-    CD_INLINE static void begin(Call &call, const cd_experts &x, Ahead held)
-    {
-        uint64_t turn = turn_of(call, true);
-
-        if (held.live > x.routing.tokens)
-            return call.misuse(CD_MISUSE_LIVE_TOKENS);
-        if (!cd_is_in_turn(turn, held.last_turn))
-            return call.misuse(CD_MISUSE_SECOND_DISPATCH);
-        if (call.index == 0 && threadIdx.x == 0) {
-            poke(&state_of(x)->turn, turn);
-            state_of(x)->dispatch = turn;
-            state_of(x)->shape = x.shape;
-        }
-    }
-
-    CD_INLINE static bool is_aligned(const cd_experts &x)
-    {
-        const cordee_routing &r = x.routing;
-
-        return !((uintptr_t(r.payloads[0]) | uintptr_t(r.payloads[1]) |
-                  uintptr_t(r.out_payloads[0]) | uintptr_t(r.out_payloads[1]) |
-                  x.plan.payload_bytes[0] | x.plan.payload_bytes[1]) %
-                 CD_UNIT);
     }
 };
 

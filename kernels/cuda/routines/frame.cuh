@@ -261,7 +261,8 @@ struct AnyRoutine {
     static constexpr bool EXTRA = false; /* its calls may be of CD_EXTRA_FAMILIES */
 
     /* A stream kernel calls this before it waits for the kernel before. */
-    CD_INLINE static void scout(Block &, const cd_device_channel *, const cd_command &)
+    CD_INLINE static void scout(Block &, const cd_device_channel *, const cd_command &,
+                                const cd_operands &)
     {
     }
 

@@ -20,6 +20,7 @@ CD_INLINE float fold_in_halves(float sum)
  * be null: it then reads as no residual, and is not written. */
 template <unsigned TYPE, bool WHOLE, bool OPTIONAL = false>
 struct NormOps {
+    using Pair = Sum<2, TYPE>;
     static constexpr bool IS_WHOLE = WHOLE;
 
     const cordee_norm &norm;
@@ -100,6 +101,7 @@ struct WideNorm : Collective {
     static constexpr uint32_t D = CD_WIDE_DEPTH;
 
     struct Ahead {
+        uint32_t row;
         uint32_t leader; /* the row's first block */
         uint32_t start;  /* of the row */
         uint32_t at;     /* this thread's first word in it */
@@ -126,7 +128,7 @@ struct WideNorm : Collective {
         const cordee_norm &norm = operands.norm;
         uint32_t row = block / command.parts;
         uint32_t leader = row * command.parts, each = uint32_t(command.piece) * CD_NORM_CHUNK;
-        Ahead held = {leader, row * cd_norm_row_bytes(&norm),
+        Ahead held = {row, leader, row * cd_norm_row_bytes(&norm),
                       (block - leader) * each + threadIdx.x * 8,
                       min((block - leader + 1) * each, cd_norm_chunks(&norm) * CD_NORM_CHUNK)};
         NormOps<TYPE, WHOLE> ops = {norm};
@@ -197,6 +199,8 @@ struct WideNorm : Collective {
                 NormOps<TYPE, WHOLE, Finish::FP8>{norm}.read(norm.residual, held.start, at);
             held.weight[i] = NormOps<TYPE, WHOLE>{norm}.read(norm.weight, 0, at);
         });
+        if constexpr (Finish::FP8)
+            held.finish.invert();
         receive_units<Fold, TWICE>(wire, each,
                                    [](uint32_t, Unit<1> &own, Unit<1> sum) { own = sum; });
     }

@@ -30,6 +30,8 @@ enum cd_routine {
     CD_ROUTINE_OTHER, /* those after it are the extra families' */
     CD_ROUTINE_DISPATCH,
     CD_ROUTINE_COMBINE,
+    CD_ROUTINE_SMALL_DISPATCH,
+    CD_ROUTINE_SMALL_COMBINE,
     CD_ROUTINE_DECODE_FP8,
     CD_ROUTINE_WIDE_FP8,
     CD_ROUTINE_TALL_FP8,
@@ -56,6 +58,9 @@ CD_RULE unsigned cd_sum_index(uint32_t ranks, unsigned type)
 #define CD_MOST_PULLERS 4
 /* Polling host memory is slow, and each poll takes bandwidth from the data. */
 #define CD_STAGED_PACKET_LIMIT 2048
+
+/* Of a block's stretch for each peer, through host memory: see stagger(). */
+#define CD_STAGED_SHARE (8 * 1024)
 
 /* Blocks drift apart, so many of them would write to all peers at once after all. */
 #define CD_RING_BLOCKS 4
@@ -131,6 +136,21 @@ CD_RULE bool cd_is_aligned_fp8(const cordee_norm *norm)
            !((uintptr_t)norm->q % 4);
 }
 
+CD_RULE bool cd_is_aligned_dispatch(const struct cd_experts *x)
+{
+    const cordee_routing *r = &x->routing;
+
+    return !(((uintptr_t)r->payloads[0] | (uintptr_t)r->payloads[1] |
+              (uintptr_t)r->out_payloads[0] | (uintptr_t)r->out_payloads[1] |
+              x->plan.payload_bytes[0] | x->plan.payload_bytes[1]) %
+             CD_UNIT);
+}
+
+CD_RULE bool cd_is_aligned_combine(const struct cd_command *command, const struct cd_experts *x)
+{
+    return !(((uintptr_t)command->in | (uintptr_t)command->out | cd_combined_bytes(x)) % CD_UNIT);
+}
+
 /* A block's part of a message. Whole cache lines, which keeps a cast output aligned too. */
 CD_RULE uint64_t cd_piece(uint64_t bytes, uint32_t blocks)
 {
@@ -196,10 +216,13 @@ CD_RULE uint64_t cd_piece_of_rows(uint64_t bytes, uint32_t blocks, uint32_t row)
  * holds a share from each peer and a result, or for two ranks two whole stretches. Reading in place
  * needs only two results, and so makes one stretch of `parts`.
  */
-CD_RULE void cd_plan_rounds(struct cd_command *command, uint32_t ranks)
+CD_RULE void cd_plan_rounds(struct cd_command *command, const struct cd_terms *terms)
 {
+    uint32_t ranks = terms->ranks;
     uint64_t most =
         (ranks > 2 ? 2 * (ranks - 1) * command->slice / ranks : command->slice / 2) / 128 * 128;
+
+    most = terms->staged ? cd_least(most, CD_STAGED_SHARE) : most;
     uint64_t rounds = command->piece ? cd_ceil_div(command->piece, most * ranks) : 1;
 
     command->longest = cd_round_up(cd_ceil_div(command->piece, rounds * ranks), 128);
@@ -228,7 +251,7 @@ CD_RULE void cd_plan_message(struct cd_command *command, const struct cd_terms *
     cd_set_grid(command, terms, CD_BULK, blocks, cd_piece_of_rows(bytes, blocks, row),
                 CD_ALL_WARPS);
     if (splits)
-        cd_plan_rounds(command, terms->ranks);
+        cd_plan_rounds(command, terms);
 }
 
 /*
@@ -356,31 +379,46 @@ CD_RULE bool cd_set_tiles(struct cd_command *command, const struct cd_terms *ter
            command->slice / (algorithm == CD_BULK ? 1 : 2);
 }
 
-/* Only the device knows where tokens go, so this counts on as many rows as a token can have. */
-CD_RULE void cd_plan_tiles(struct cd_command *command, const struct cd_terms *terms,
+/*
+ * Only the device knows where tokens go, so this counts on as many rows as a token can have. True
+ * if the routines for a few tokens can take the call. Those stay ahead of bulk for longer, since a
+ * round in bulk takes a flag's trip, a label's and a pull's.
+ */
+CD_RULE bool cd_plan_tiles(struct cd_command *command, const struct cd_terms *terms,
                            const struct cd_experts *x, struct cd_cargo cargo)
 {
     uint32_t slots = x->routing.slots;
     uint64_t bytes = (uint64_t)slots * cargo.row;
     uint64_t rows = cd_least((uint64_t)(terms->ranks - 1) * cargo.copies, x->plan.picks);
+    uint32_t blocks = cd_blocks_for(terms, bytes, 512);
+    bool is_few = !cd_is_by_expert(x) && slots && slots <= blocks;
 
-    if (bytes * rows > terms->packet_limit ||
-        !cd_set_tiles(command, terms, CD_PACKETS, cd_blocks_for(terms, bytes, 512), slots, cargo))
-        cd_set_tiles(command, terms, CD_BULK,
-                     (uint32_t)cd_least(cd_blocks_for(terms, bytes, 2048), terms->bulk_blocks),
-                     slots, cargo);
+    if (bytes * rows <= (uint64_t)terms->packet_limit * (is_few ? 5 : 2) / 2 &&
+        cd_set_tiles(command, terms, CD_PACKETS, blocks, slots, cargo))
+        return is_few;
+    cd_set_tiles(command, terms, CD_BULK,
+                 (uint32_t)cd_least(cd_blocks_for(terms, bytes, 2048), terms->bulk_blocks), slots,
+                 cargo);
+    return false;
 }
 
 CD_PLAN(dispatch)
 {
-    cd_plan_tiles(command, terms, &operands->experts, cd_dispatch_cargo(&operands->experts));
-    return CD_ROUTINE_DISPATCH;
+    const struct cd_experts *x = &operands->experts;
+
+    return cd_plan_tiles(command, terms, x, cd_dispatch_cargo(x)) && cd_is_aligned_dispatch(x)
+               ? CD_ROUTINE_SMALL_DISPATCH
+               : CD_ROUTINE_DISPATCH;
 }
 
 CD_PLAN(combine)
 {
-    cd_plan_tiles(command, terms, &operands->experts, cd_combine_cargo(&operands->experts));
-    return CD_ROUTINE_COMBINE;
+    const struct cd_experts *x = &operands->experts;
+
+    return cd_plan_tiles(command, terms, x, cd_combine_cargo(x)) &&
+                   cd_is_aligned_combine(command, x)
+               ? CD_ROUTINE_SMALL_COMBINE
+               : CD_ROUTINE_COMBINE;
 }
 
 /* What each member sums of a row, if there are many rows. */

@@ -25,16 +25,16 @@ struct Source {
 
 /*
  * Either wire, chosen at run time, in units of 16 bytes. As packets a unit's two words go to the
- * two halves of the slice, so that each store of a warp is contiguous. With FAST the wire is known
- * to be bulk, and the caller's rows to be whole, aligned units.
+ * two halves of the slice, so that each store of a warp is contiguous. With FAST the caller's rows
+ * are known to be whole, aligned units, and the wire to be bulk, or with SMALL packets.
  */
-template <bool FAST>
+template <bool FAST, bool SMALL = false>
 struct RowWire {
     Call &call;
 
     CD_INLINE bool in_packets() const
     {
-        return !FAST && call.command.algorithm != CD_BULK;
+        return FAST ? SMALL : call.command.algorithm != CD_BULK;
     }
 
     CD_INLINE char *outgoing(uint32_t peer) const
@@ -100,10 +100,10 @@ struct RowWire {
         call.await(poll, [&] { return late; });
     }
 
-    /* One unit of a peer's buffer, or zeros if it is not `wanted`. */
-    CD_INLINE Unit<2> get_one(uint32_t peer, uint32_t at, bool wanted) const
+    /* One unit that a peer has sent, or zeros if it is not `wanted`. */
+    CD_INLINE Unit<2> get_one(uint32_t peer, const char *from, bool wanted) const
     {
-        Source sources[1] = {{incoming(peer) + at, wanted ? CD_UNIT : 0, peer}};
+        Source sources[1] = {{from, wanted ? CD_UNIT : 0, peer}};
         Unit<2> units[1];
 
         get(sources, units);
@@ -112,39 +112,61 @@ struct RowWire {
 };
 
 /*
- * Deals out the round's part of `items` rows among the data warps, in spans that are as short as
- * keeps them all busy. Calls body(item, this lane's first column, the span's end) while it is true.
+ * Cuts the round's part of `items` rows into one run of lines for each data warp, so that a warp
+ * seldom pays to find a row. Calls body(item, start, end) for the columns that this warp has of
+ * each, while that gives true.
  */
-template <uint32_t DEPTH, class Body>
+template <class Body>
 CD_INLINE void each_span(const cd_tile &tile, uint32_t items, Body body)
 {
     uint32_t warps = data_threads() / WARP, lines = (tile.bytes + WARP_BYTES - 1) / WARP_BYTES;
-    uint32_t depth = max(min((items * lines + warps - 1) / warps, DEPTH), 1u);
-    uint32_t spans = (lines + depth - 1) / depth;
+    uint32_t run = (items * lines + warps - 1) / warps;
+    uint32_t line = threadIdx.x / WARP * run, last = min(line + run, items * lines);
 
 #pragma unroll 1
-    for (uint32_t task = threadIdx.x / WARP; task < items * spans; task += warps) {
-        uint32_t start = task % spans * depth * WARP_BYTES;
+    for (uint32_t item = line / max(lines, 1u); line < last; line = ++item * lines) {
+        uint32_t start = (line - item * lines) * WARP_BYTES;
+        uint32_t end = min((last - item * lines) * WARP_BYTES, tile.bytes);
 
-        if (!body(task / spans, tile.column + start + lane_id() * CD_UNIT,
-                  tile.column + min(start + depth * WARP_BYTES, tile.bytes)))
+        if (!body(item, tile.column + start, tile.column + end))
             return;
     }
+}
+
+/* Calls body(this lane's first column) for DEPTH lines of a span at a time. */
+template <uint32_t DEPTH, class Body>
+CD_INLINE void each_step(uint32_t start, uint32_t end, Body body)
+{
+#pragma unroll 1
+    for (; start < end; start += DEPTH * WARP_BYTES)
+        body(start + lane_id() * CD_UNIT);
 }
 
 /* The base of both routines. */
 struct ExpertRoutine : AnyRoutine {
     static constexpr bool PLAIN = true, DATA_WARPS_ONLY = false, EXTRA = true;
 
+    /* In bulk, a round's buffer has so many `slices`. */
     CD_INLINE static cd_walk walk_of(const cd_command &command, const cd_experts &x, cd_cargo cargo,
-                                     uint32_t block)
+                                     uint32_t block, uint32_t slices)
     {
         uint32_t each = uint32_t(command.longest), piece = uint32_t(command.piece);
         uint32_t token = block / command.parts * each, column = block % command.parts * piece;
         cd_tile tile = {token, min(x.routing.slots - token, each), column,
                         min(cargo.row - column, piece)};
 
-        return cd_walk_of(tile, cargo, command.slice / (command.algorithm == CD_BULK ? 1 : 2));
+        return cd_walk_of(
+            tile, cargo, command.algorithm == CD_BULK ? command.slice * slices : command.slice / 2);
+    }
+
+    /* Before the wait for the predecessor, which hides the divisions that it takes. */
+    CD_INLINE static cd_walk kept(cd_walk walk)
+    {
+        keep(walk.whole.token);
+        keep(walk.whole.column);
+        keep(walk.stretch);
+        keep(walk.batch);
+        return walk;
     }
 
     CD_INLINE static cd_expert_state *state_of(const cd_experts &x)
@@ -158,17 +180,19 @@ struct ExpertRoutine : AnyRoutine {
                        call.block.cursor.sequence + 1, dispatch);
     }
 
-    /* The whole block. The data warps call send() and receive() in each round, unless they fail. */
+    /* The whole block. The data warps call send() and receive() in each round, unless they fail.
+     * Reading in place takes one receive() and nothing else. */
     template <class Send, class Receive>
-    CD_INLINE static void in_rounds(Call &call, cd_walk &walk, Send send, Receive receive)
+    CD_INLINE static void in_rounds(Call &call, cd_walk &walk, bool in_place, Send send,
+                                    Receive receive)
     {
         bool works = !is_control_warp() && call.ok;
 
 #pragma unroll 1
         do {
-            if (works)
+            if (works && !in_place)
                 send();
-            if (call.command.algorithm == CD_BULK && !call.exchange_flags(call.peers))
+            if (call.command.algorithm == CD_BULK && !in_place && !call.exchange_flags(call.peers))
                 return;
             if (works)
                 receive();

@@ -187,8 +187,15 @@ struct Shares {
     {
         Call &call = wire.call;
         Step step = {call.block.shares, 0, call.command.slice / (Wire::WORDS == 1 ? 2 : 1)};
-        uint32_t peers = call.peers;
+        uint32_t peers = call.peers, pushed = 0;
 
+        if constexpr (Wire::WORDS == 2) {
+            if (call.block.descriptor.path == CD_PATH_STAGED) {
+                step.limit = min(step.limit, 2 * CD_STAGED_SHARE);
+                each(call, peers, [&](uint32_t peer) { pushed += step.sent(peer).bytes; });
+                wire.stagger(pushed);
+            }
+        }
         do {
             each(call, peers, [&](uint32_t peer) { push(wire, step, peer); });
             if (step.done == 0)

@@ -12,10 +12,11 @@ namespace cd
 static_assert(CD_MAX_WINDOWS == WARP, "a warp looks at every window at once");
 
 /*
- * Sets block.offer, and block.sources if the call's source lies in a symmetric buffer. It reads
+ * Sets block.offer, and block.sources if source_of(rank) lies in a symmetric buffer. It reads
  * nothing that a kernel writes. A barrier must follow.
  */
-CD_INLINE void find_window(Block &block, const cd_descriptor &descriptor, const cd_command &command)
+template <class SourceOf>
+CD_INLINE void find_window(Block &block, const cd_descriptor &descriptor, SourceOf source_of)
 {
     if (threadIdx.x >= WARP)
         return;
@@ -23,7 +24,7 @@ CD_INLINE void find_window(Block &block, const cd_descriptor &descriptor, const 
     uint64_t offer = 0;
 
     if (const cd_device_window *windows = descriptor.ranks > 1 ? descriptor.windows : nullptr) {
-        cd_source source = cd_offered_source(&command, rank);
+        cd_source source = source_of(rank);
         const cd_device_window *window = &windows[lane_id()];
         uint64_t id = acquire(&window->id);
         uint32_t found =
@@ -39,6 +40,12 @@ CD_INLINE void find_window(Block &block, const cd_descriptor &descriptor, const 
         }
     }
     block.offer = offer;
+}
+
+CD_INLINE void find_window(Block &block, const cd_descriptor &descriptor, const cd_command &command)
+{
+    find_window(block, descriptor,
+                [&](uint32_t rank) { return cd_offered_source(&command, rank); });
 }
 
 /* Threads for which `peer` is none do nothing. */
@@ -67,6 +74,15 @@ CD_INLINE bool agree_on_window(Call &call, uint64_t offer)
         same = got.payload() == offer;
     }
     return offer && __syncthreads_and(same && call.ok);
+}
+
+/* After a scout(). Among ranks that share a GPU, the offer takes no fence: see docs/protocol.md. */
+CD_INLINE bool agree_on_scouted(Call &call)
+{
+    if (call.block.offer && threadIdx.x < WARP &&
+        (call.command.flags & CD_FAR || call.crosses_links()))
+        fence(); /* orders what earlier kernels wrote before the offer */
+    return agree_on_window(call, call.block.offer);
 }
 
 /* Whether every rank's source is the same part of the same symmetric buffer: see block.sources. */

@@ -162,6 +162,12 @@ struct BulkWire {
                (start + offset_of(round) + (sender - (sender > owner)) * stride);
     }
 
+    /* All of a round's places as one. */
+    CD_INLINE char *buffer(uint32_t owner, uint32_t round) const
+    {
+        return call.block.descriptor.inboxes[owner] + (start + offset_of(round));
+    }
+
     /* For the round under way. */
     CD_INLINE char *outgoing(uint32_t peer) const
     {
@@ -172,6 +178,22 @@ struct BulkWire {
     CD_INLINE const char *incoming(uint32_t peer) const
     {
         return slot(call.rank, peer, call.round - 1);
+    }
+
+    /*
+     * Before the first push, of `bytes`. Host memory is written and then read over one link, and
+     * blocks in step would leave each direction idle in turn. So each starts when those before it
+     * should have pushed, and short rounds keep them apart.
+     */
+    CD_INLINE void stagger(uint32_t bytes) const
+    {
+        if (CD_LIKELY(call.block.descriptor.path != CD_PATH_STAGED))
+            return;
+        uint64_t began = now(),
+                 delay = uint64_t(call.index) * bytes * call.block.channel->pace >> 20;
+
+        while (now() - began < delay)
+            continue;
     }
 
     CD_INLINE bool complete(uint32_t with) const

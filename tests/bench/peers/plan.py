@@ -140,6 +140,8 @@ def _token_rows(tokens: Sequence[int]) -> Iterator[Row]:
             case = Case(count * TOKEN_BYTES["experts"], "experts", variant=routing)
             title = f"dispatch and combine, {_count_text(count, 'token')}, {routing}"
             yield Row("experts", title, case, case, target)
+            title += ", symmetric results"
+            yield Row("experts", title, case, case, target, ours="cordee-symmetric")
     for count in tokens or FP8_TOKENS:
         target = 1.3 if count <= 8 else 1.0 if count <= 512 else None
         for scaling in SCALINGS:
