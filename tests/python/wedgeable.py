@@ -13,10 +13,18 @@ if __name__ == "__main__":
     sys.path.insert(0, str(EXAMPLE))
     import engine
 
-    def wedge(*_):
-        engine.Shard.complete = lambda *_: threading.Event().wait()
-        # On a GPU a step is a graph.
-        engine.torch.cuda.CUDAGraph.replay = engine.Shard.complete
+    wedged = threading.Event()
 
-    signal.signal(signal.SIGUSR1, wedge)
+    def wedgeable(function):
+        def call(*arguments):
+            if wedged.is_set():
+                threading.Event().wait()
+            return function(*arguments)
+
+        return call
+
+    engine.Shard.complete = wedgeable(engine.Shard.complete)
+    # On a GPU a step is a graph.
+    engine.torch.cuda.CUDAGraph.replay = wedgeable(engine.torch.cuda.CUDAGraph.replay)
+    signal.signal(signal.SIGUSR1, lambda *_: wedged.set())
     runpy.run_path(str(EXAMPLE / "serve.py"), run_name="__main__")

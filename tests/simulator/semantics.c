@@ -96,7 +96,8 @@ TEST_IN(ON_GRAPH, a_query_ruins_a_global_capture_unless_its_thread_is_relaxed)
     CUgraph graph;
 
     CU(cuEventRecord, event, gpu_stream(1));
-    gpu_drain(gpu_stream(1));
+    while (TRY(cuEventQuery, event) == CUDA_ERROR_NOT_READY)
+        continue;
     gpu_capture_begin(gpu_stream(0));
     CU(cuThreadExchangeStreamCaptureMode, &relaxed);
     CU(cuEventQuery, event);
