@@ -16,7 +16,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from peers.launch import POLL, Process, RanksFailed, _explain, _private_mps, _running
+from peers.launch import POLL, Process, RanksFailed, explain, private_mps, running
 
 import cordee
 
@@ -72,7 +72,7 @@ def take_turn(turn: Path, engine: Process, log: Path, limit: float) -> Any:
         if answer.exists():
             return json.loads(answer.read_text())
         if has_ended:
-            raise RanksFailed(_explain(engine, log))
+            raise RanksFailed(explain(engine, log))
         if time.monotonic() > deadline:
             raise RanksFailed(f"it took more than {limit:g} s")
         time.sleep(POLL)
@@ -85,13 +85,13 @@ def measure(folder: Path, options: argparse.Namespace) -> dict[str, list[dict[st
     environment["PYTHONPATH"] = f"{folder}:{os.environ.get('PYTHONPATH', '')}"
     rounds: dict[str, list[dict[str, float]]] = {route: [] for route in options.routes}
     with ExitStack() as stack:
-        stack.enter_context(_private_mps(folder, environment))
+        stack.enter_context(private_mps(folder, environment))
         engines = {}
         for route in rounds:
             program = str(Path(__file__).with_name("serving_engine.py"))
             command = [sys.executable, program, str(folder), route, *steps]
             log, own = options.logs / f"serving-{route}.log", stack.enter_context(ExitStack())
-            process = own.enter_context(_running(command, environment | ROUTES[route], log))
+            process = own.enter_context(running(command, environment | ROUTES[route], log))
             engines[route] = own, process, log
         for step in steps:
             for route, (own, process, log) in list(engines.items()):

@@ -17,8 +17,11 @@ import psutil
 import pytest
 from reports import COMMAND, PREFIX
 
-VLLM = Path(importlib.util.find_spec("vllm").origin).parent
 LIMIT = float(os.environ.get("CORDEE_TEST_LIMIT", 800))  # seconds from a program's start
+
+
+def vllm_folder():
+    return Path(importlib.util.find_spec("vllm").origin).parent
 
 
 @functools.cache
@@ -27,7 +30,7 @@ def absence(device):
     import torch
 
     if device == "cpu":
-        is_cpu_build = any(VLLM.parent.glob("vllm*cpu*.dist-info"))
+        is_cpu_build = any(vllm_folder().parent.glob("vllm*cpu*.dist-info"))
         return None if is_cpu_build else "this is not vLLM's CPU build"
     if not torch.cuda.is_available():
         return "PyTorch has no GPU"

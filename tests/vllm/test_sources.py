@@ -13,7 +13,7 @@ import re
 from pathlib import Path
 
 import pytest
-from programs import VLLM
+from programs import vllm_folder
 
 from cordee.vllm import release
 from cordee.vllm.kernels import REPLACEMENTS
@@ -72,11 +72,12 @@ KNOWN = {
 
 @functools.cache
 def sources():
-    return {str(path.relative_to(VLLM)): path.read_text() for path in VLLM.rglob("*.py")}
+    top = vllm_folder()
+    return {str(path.relative_to(top)): path.read_text() for path in top.rglob("*.py")}
 
 
 def test_it_has_what_the_plug_in_relies_on():
-    assert release.lacks(VLLM, for_recovery=True, for_experts=True) == []
+    assert release.lacks(vllm_folder(), for_recovery=True, for_experts=True) == []
 
 
 def test_every_way_to_a_peer_is_known():

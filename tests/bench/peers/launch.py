@@ -43,7 +43,7 @@ def _ends_soon(process: Process) -> bool:
 
 
 @contextmanager
-def _running(command: list[str], environment: dict[str, str], log: Path) -> Iterator[Process]:
+def running(command: list[str], environment: dict[str, str], log: Path) -> Iterator[Process]:
     with log.open("w") as output:
         try:
             process = subprocess.Popen(
@@ -68,12 +68,12 @@ def _running(command: list[str], environment: dict[str, str], log: Path) -> Iter
 
 
 @contextmanager
-def _private_mps(directory: Path, environment: dict[str, str]) -> Iterator[None]:
+def private_mps(directory: Path, environment: dict[str, str]) -> Iterator[None]:
     """Without MPS, processes that share a GPU take turns of milliseconds."""
     if not shutil.which(MPS_CONTROL):
         raise RanksFailed(f"its processes share a GPU, and there is no {MPS_CONTROL}")
     environment["CUDA_MPS_PIPE_DIRECTORY"] = environment["CUDA_MPS_LOG_DIRECTORY"] = str(directory)
-    with _running([MPS_CONTROL, "-f"], environment, directory / "mps.log") as daemon:
+    with running([MPS_CONTROL, "-f"], environment, directory / "mps.log") as daemon:
         until = time.monotonic() + GRACE
         while not (directory / "control").exists():
             if daemon.poll() is not None or time.monotonic() > until:
@@ -109,7 +109,7 @@ def _last_line(log: Path) -> str:
     return lines[-1].strip()[:300] if lines else ""
 
 
-def _explain(process: Process, log: Path) -> str:
+def explain(process: Process, log: Path) -> str:
     if process.returncode < 0:
         return f"it died of {signal.Signals(-process.returncode).name}"
     return _last_line(log) or f"it exited with {process.returncode}"
@@ -132,7 +132,7 @@ def _follow(
             return
         for process in ended:
             if process.returncode != 0 or len(ended) == len(processes):
-                raise RanksFailed(_explain(process, processes[process]))
+                raise RanksFailed(explain(process, processes[process]))
         if time.monotonic() > limits.deadline:
             raise RanksFailed("the --budget was spent")
         if time.monotonic() > progress + limits.step:
@@ -162,12 +162,12 @@ def _attempt(job: Job, limits: Limits, log: TextIO, events: list[dict[str, Any]]
         (directory / "events").touch()
 
         if job.sharers > 1 and not library.threaded:
-            stack.enter_context(_private_mps(directory, environment))
+            stack.enter_context(private_mps(directory, environment))
         worker = ["-m", f"{__package__}.worker", str(directory / "job")]
         processes = {}
         for index, command in enumerate(library.commands(worker, job.ranks)):
             output = directory / f"{index}.log"
-            processes[stack.enter_context(_running(command, environment, output))] = output
+            processes[stack.enter_context(running(command, environment, output))] = output
         _follow(processes, directory / "events", limits, events)
 
 
