@@ -1,11 +1,10 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 #include "kernels/cuda/progress.h"
 
+#include "kernels/cuda/capture.h"
 #include "kernels/cuda/order.h"
 #include "shm/clock.h"
 #include "shm/wait.h"
-
-#define BACKGROUND_PATIENCE CORDEE_MS(10)
 
 /* Whoever launches for posts that it has not made holds the lock for reading. */
 static struct {
@@ -118,25 +117,66 @@ static bool has_ready_post(struct cd_cuda *cuda, int channel)
     return ready;
 }
 
-/*
- * A launch that has not ended may be stuck in its hardware queue, behind a replay that waits for
- * this very transfer. New streams take the queues in turn, so the next may be free. If that launch
- * is only busy, the two share its work.
- */
-static CUstream idle_background(struct cd_cuda_channel *state)
+/* With the process's lock. */
+static bool may_replay(const struct cd_device *device)
 {
-    unsigned next = (state->background + 1) % CD_BACKGROUNDS;
+    for (const struct cd_cuda *rank = cd_acquire(&process.ranks); rank; rank = rank->next)
+        for (int channel = 0; channel < rank->base.region->channels; channel++)
+            if (rank->device == device && cd_graphs_live(rank->channels[channel].graphs))
+                return true;
+    return false;
+}
 
-    if (cd_cu.cuStreamQuery(state->backgrounds[state->background]) != CUDA_SUCCESS) {
-        if (cd_now() - state->background_launched < BACKGROUND_PATIENCE ||
-            cd_own_stream(&state->backgrounds[next]) != CORDEE_OK)
-            return NULL;
-        state->background = next;
-        if (cd_cu.cuStreamQuery(state->backgrounds[next]) != CUDA_SUCCESS)
-            return NULL;
+static bool is_idle(CUstream stream)
+{
+    return !stream || cd_cu.cuStreamQuery(stream) == CUDA_SUCCESS;
+}
+
+/* Nothing may queue behind a kernel that lingers. New streams take the hardware queues in turn. */
+static CUstream *first_idle(CUstream *streams)
+{
+    for (CUstream *stream = streams; stream < streams + CD_BACKGROUNDS; stream++)
+        if (is_idle(*stream))
+            return cd_own_stream(stream) == CORDEE_OK ? stream : NULL;
+    return NULL;
+}
+
+cordee_status cd_progress_start(struct cd_cuda *cuda, int channel, CUstream after,
+                                bool already_failed)
+{
+    struct cd_cuda_channel *state = &cuda->channels[channel];
+    struct cd_progress job = cd_progress_job(cuda, channel);
+    CUstream *stream = NULL;
+
+    pthread_rwlock_rdlock(&process.lock);
+    bool lingers = may_replay(cuda->device);
+
+    pthread_rwlock_unlock(&process.lock);
+    if (lingers) {
+        CUstreamCaptureMode mode = cd_swap_capture_mode(CU_STREAM_CAPTURE_MODE_RELAXED);
+
+        stream = first_idle(state->starters);
+        cd_swap_capture_mode(mode);
     }
-    state->background_launched = cd_now();
-    return state->backgrounds[state->background];
+    job.parks = true;
+    job.lingers = stream;
+    job.already_failed = already_failed;
+    stream = stream ? stream : &state->beside;
+    CD_TRY(cd_fork(state, after, stream));
+    return cd_progress_launch(cuda, &job, *stream);
+}
+
+/*
+ * A launch that has not ended may be lingering, or stuck in its hardware queue. If it is only busy,
+ * the next shares its work.
+ */
+static bool is_launch_due(const struct cd_cuda_channel *state)
+{
+    bool all_idle = true;
+
+    for (int i = 0; i < CD_BACKGROUNDS && all_idle; i++)
+        all_idle = is_idle(state->backgrounds[i]);
+    return all_idle || cd_now() - state->background_launched >= CD_RELIEF_PERIOD;
 }
 
 bool cd_progress_tend(struct cd_cuda *cuda, int channel)
@@ -146,14 +186,19 @@ bool cd_progress_tend(struct cd_cuda *cuda, int channel)
     if (!cd_acquire(&state->posted))
         return false;
     pthread_rwlock_rdlock(&process.lock);
-    CUstream stream = has_ready_post(cuda, channel) ? idle_background(state) : NULL;
+    CUstream *stream = has_ready_post(cuda, channel) && is_launch_due(state)
+                           ? first_idle(state->backgrounds)
+                           : NULL;
 
     if (stream) {
         struct cd_progress job = cd_progress_job(cuda, channel);
 
         job.parks = true;
+        job.lingers = job.promised = may_replay(cuda->device);
+        state->background_launched = cd_now();
         /* The monitor's next probe finds a context that is lost. */
-        cd_progress_launch(cuda, &job, stream);
+        if (cd_progress_launch(cuda, &job, *stream) == CORDEE_OK)
+            cd_add(&job.board->promised, job.promised);
     }
     pthread_rwlock_unlock(&process.lock);
     return true;

@@ -14,6 +14,9 @@ namespace cd
 /* A kernel holds up device synchronisation, cudaFree and lazy loading for as long as it runs. */
 constexpr uint64_t PARK_AFTER = 200000; /* ns */
 
+/* Longer than the monitor takes to launch the next, unless a free or a load has blocked it. */
+constexpr uint64_t LINGER = 3 * CD_RELIEF_PERIOD;
+
 /* One lane's queue. */
 struct PostQueue : Pipe {
     using Pipe::Pipe;
@@ -160,12 +163,19 @@ class Progress
     struct Clock {
         uint64_t busy, looked = busy, beat = 0, seen = busy;
         uint32_t closed = 0;
+        bool is_relief_due = false;
         bool closing = false; /* or the watchdog has stood still */
     };
 
     Block block;
     cd_command command; /* for the latch */
     Step step;
+    uint32_t shift; /* its number, if it lingers */
+
+    CD_INLINE cd_shifts *shifts() const
+    {
+        return &block.channel->shifts[block.index];
+    }
 
     CD_INLINE void open(const cd_progress &job)
     {
@@ -177,6 +187,9 @@ class Progress
         block.reports = block.overlaps = false;
         command = {};
         command.signature.op = CORDEE_OP_SENDRECV;
+        shift = job.lingers ? atomicAdd(&shifts()->begun, 1u) + 1 : 0;
+        if (job.promised)
+            atomicAdd(&shifts()->promised, 1u);
         if (job.already_failed && block.descriptor.mode == CD_MODE_RUN)
             block.raise(CORDEE_OK);
     }
@@ -210,6 +223,9 @@ class Progress
         /* The shuffles also put the other lanes' polls after that acquire. */
         clock.closed = __shfl_sync(ALL_LANES, clock.closed, 0);
         clock.closing = __any_sync(ALL_LANES, ending);
+        clock.is_relief_due =
+            job.lingers && __any_sync(ALL_LANES, int32_t(peek(&job.board->promised) -
+                                                         peek(&shifts()->promised)) > 0);
         __syncwarp();
     }
 
@@ -222,6 +238,18 @@ class Progress
         return __all_sync(ALL_LANES, met) || __any_sync(ALL_LANES, dismissed);
     }
 
+    /*
+     * Whether a lingering kernel stays. A launch that is due is stuck behind other work, and a call
+     * that runs may need the post. A device synchronisation has to wait for either of those anyway.
+     */
+    CD_INLINE bool stays(const PostQueue &queue, const Clock &clock, uint64_t idle) const
+    {
+        bool is_needed = idle < LINGER || clock.is_relief_due || peek(&block.channel->claim);
+
+        return __any_sync(ALL_LANES, is_needed && !clock.closing && queue.exists() &&
+                                         peek(&queue.end()->phase) != CD_POST_NONE);
+    }
+
     /* The control warp. With MOVE, the lanes that hold their pipes have written block.moves. */
     CD_INLINE Step await_step(const cd_progress &job, PostQueue &queue, Clock &clock, bool stopped,
                               bool &holds)
@@ -230,13 +258,15 @@ class Progress
             /* A block that has raised a failure owes the latch, and others wait for it. */
             if (__any_sync(ALL_LANES, at_once(block.reports)))
                 return FAIL;
-            if (is_done(job, queue))
+            bool done = is_done(job, queue);
+
+            if (job.lingers ? __any_sync(ALL_LANES, peek(&shifts()->begun) != shift) : done)
                 return LEAVE;
             /* Only a channel that was armed has its peers' inboxes. */
             if (!stopped && block.descriptor.mode != CD_MODE_RUN)
                 return FAIL;
             uint64_t time = __shfl_sync(ALL_LANES, now(), 0);
-            bool looks = time - clock.looked > LOOK_PERIOD;
+            bool looks = done || time - clock.looked > LOOK_PERIOD; /* for later posts too */
 
             if (looks) {
                 look(job, queue, clock);
@@ -263,7 +293,9 @@ class Progress
                 clock.busy = time;
                 return MOVE;
             }
-            if ((job.parks || clock.closing) && time - clock.busy > PARK_AFTER)
+            bool rests = done || ((job.parks || clock.closing) && time - clock.busy > PARK_AFTER);
+
+            if (rests && !(job.lingers && stays(queue, clock, time - clock.busy)))
                 return LEAVE;
         }
     }

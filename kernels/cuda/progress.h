@@ -6,7 +6,8 @@
  * That launch can be stuck in a hardware queue behind a call that waits for a peer, who may be
  * waiting for the transfer. So whatever can wait gets an escort: a kernel beside it, for each
  * channel on the device that has posts unfinished, which stays until the wait is over.
- * A replay cannot have one, so the monitor also tries other queues.
+ * A replay cannot have one. So while there are graphs, a kernel with an unfinished post lingers
+ * until the next has begun, and the monitor tries one queue after another.
  */
 #ifndef CORDEE_KERNELS_CUDA_PROGRESS_H
 #define CORDEE_KERNELS_CUDA_PROGRESS_H
@@ -29,6 +30,10 @@ bool cd_posts_succeeded(const struct cd_cuda *cuda, int channel, uint32_t pair, 
 struct cd_progress cd_progress_job(struct cd_cuda *cuda, int channel);
 cordee_status cd_progress_launch(const struct cd_cuda *cuda, struct cd_progress *job,
                                  CUstream stream);
+
+/* With the channel's mutex: the kernel behind a post that `after` makes ready. */
+cordee_status cd_progress_start(struct cd_cuda *cuda, int channel, CUstream after,
+                                bool already_failed);
 
 /* The monitor's part. True while the channel has posts. */
 bool cd_progress_tend(struct cd_cuda *cuda, int channel);

@@ -5,6 +5,9 @@
 
 #include "kernels/cuda/routines/device_channel.h"
 
+/* How often the monitor launches a kernel while its last has not ended. */
+#define CD_RELIEF_PERIOD CORDEE_MS(10)
+
 /* It moves every pair's posts, and ends at the first of the conditions that is set and holds. */
 struct cd_progress {
     struct cd_device_channel *channel;
@@ -13,6 +16,8 @@ struct cd_progress {
     uint32_t goals[CD_PAIRS]; /* so many have ended, on each of `pairs` */
     uint32_t pairs;
     bool parks;          /* nothing has moved for a while */
+    bool lingers;        /* but while a post is unfinished, it first lets another take over */
+    bool promised;       /* it is counted in cd_board.promised */
     bool waits;          /* it is a stream's wait for the batch `serial` */
     bool already_failed; /* the group is faulted already */
 

@@ -52,7 +52,7 @@ static void send_behind_a_replay(struct rank *rank, void *replays)
         if (rank->index)
             expect_ok(cordee_wait(rank->group, ticket));
         else
-            cd_sleep(CORDEE_MS(50)); /* whatever the post started has parked by now */
+            cd_sleep(CORDEE_MS(50)); /* longer than any one kernel stays for it */
         gpu_replay(gpu_stream((int)i), graph);
         if (!rank->index)
             note_post(replays);
@@ -65,15 +65,20 @@ static void send_behind_a_replay(struct rank *rank, void *replays)
     gpu_graph_free(graph);
 }
 
+/* With one queue, no launch can get past the replay. */
 TEST_IN(ON_STREAM, a_replay_that_waits_for_a_posts_receiver_does_not_hold_the_post_up)
 {
-    struct ranks ranks;
+    static const char *const queues[] = {"4", "1"};
 
-    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "4", 1);
-    setenv("SIMULATED_QUEUES", "4", 1);
-    ranks_start(&ranks, mode, 2, &(cordee_options){.timeout = CORDEE_SECONDS(10)},
-                send_behind_a_replay, test_shared(sizeof(uint32_t)));
-    ranks_finish(&ranks);
+    for (size_t i = 0; i < COUNT_OF(queues); i++) {
+        struct ranks ranks;
+
+        setenv("CUDA_DEVICE_MAX_CONNECTIONS", queues[i], 1);
+        setenv("SIMULATED_QUEUES", queues[i], 1);
+        ranks_start(&ranks, mode, 2, &(cordee_options){.timeout = CORDEE_SECONDS(10)},
+                    send_behind_a_replay, test_shared(sizeof(uint32_t)));
+        ranks_finish(&ranks);
+    }
 }
 
 TEST_IN(BOTH_DRIVERS, a_pair_that_is_stuck_holds_up_no_other)
@@ -270,12 +275,20 @@ TEST_IN(ON_STREAM, a_post_that_waits_for_its_peer_holds_up_no_synchronisation)
 {
     struct team *team = team_create(mode, 2, NULL);
     struct words out = words_of(mode, LARGE, 1), in = words_of(mode, LARGE, 0);
-    cordee_ticket ticket = post(&team->ranks[1], CORDEE_RECEIVE, 0, in);
 
-    gpu_synchronize();
-    gpu_run_new_kernel();
-    post(&team->ranks[0], CORDEE_SEND, 1, out);
-    expect_ok(cordee_wait(team->groups[1], ticket));
-    expect_words(in, 1, 1);
+    /* Once there is a graph, kernels linger. */
+    for (int graphs = 0; graphs < 2; graphs++) {
+        cordee_ticket ticket = post(&team->ranks[1], CORDEE_RECEIVE, 0, in);
+
+        gpu_synchronize();
+        gpu_run_new_kernel();
+        gpu_free(ALLOC_PLAIN, gpu_alloc(ALLOC_PLAIN, 1 << 22), 1 << 22);
+        post(&team->ranks[0], CORDEE_SEND, 1, out);
+        expect_ok(cordee_wait(team->groups[1], ticket));
+        expect_words(in, 1, 1);
+        team->ranks[0].mode = MODE_GRAPH;
+        rank_prepare(team->ranks, issue_barrier, NULL);
+        team->ranks[0].mode = mode;
+    }
     team_destroy(team);
 }

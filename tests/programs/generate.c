@@ -17,8 +17,8 @@ static bool has_streams(const struct generator *generator)
     return on_gpu(generator->program->mode);
 }
 
-/* Replays and the resident driver count on a launch that a shared queue could hold up. */
-static bool may_need_relaunch(const struct generator *generator)
+/* The resident driver's launch needs a free queue, and so may a graph's second branch. */
+static bool has_spare_queues(const struct generator *generator)
 {
     return generator->program->variant != ONE_QUEUE;
 }
@@ -97,7 +97,7 @@ void end_call(struct generator *generator, struct step *call, bool may_block)
     bool async = !may_block || one_in(generator, 3);
 
     if (has_streams(generator) &&
-        (async || generator->in_routine || !may_need_relaunch(generator) || !one_in(generator, 5)))
+        (async || generator->in_routine || !has_spare_queues(generator) || !one_in(generator, 5)))
         call->driver = CORDEE_DRIVER_STREAM;
     call->flags |= async ? CORDEE_ASYNC : 0;
     call->ticketed = async || one_in(generator, 4);
@@ -215,7 +215,7 @@ static int add_routine(struct generator *generator)
 
     for (int p = 0; p < program->processes; p++)
         add_step(generator,
-                 has_streams(generator) && may_need_relaunch(generator) && !one_in(generator, 4)
+                 has_streams(generator) && has_spare_queues(generator) && !one_in(generator, 4)
                      ? CAPTURE
                      : SKIP,
                  p);
