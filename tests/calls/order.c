@@ -179,8 +179,7 @@ TEST_IN(BOTH_BACKENDS, a_second_thread_waits_its_turn)
 
 TEST_IN(ON_STREAM, a_stream_that_waits_for_a_gated_call_does_not_block_its_relaunch)
 {
-    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "1", 1);
-    setenv("SIMULATED_QUEUES", "1", 1);
+    test_choose_queues("1");
     struct team *team = team_create(mode, 1, NULL);
     struct rank *rank = &team->ranks[0];
     uint32_t *gate = gpu_alloc(ALLOC_PINNED, sizeof(*gate));

@@ -73,8 +73,7 @@ TEST_IN(ON_STREAM, a_replay_that_waits_for_a_posts_receiver_does_not_hold_the_po
     for (size_t i = 0; i < COUNT_OF(queues); i++) {
         struct ranks ranks;
 
-        setenv("CUDA_DEVICE_MAX_CONNECTIONS", queues[i], 1);
-        setenv("SIMULATED_QUEUES", queues[i], 1);
+        test_choose_queues(queues[i]);
         ranks_start(&ranks, mode, 2, &(cordee_options){.timeout = CORDEE_SECONDS(10)},
                     send_behind_a_replay, test_shared(sizeof(uint32_t)));
         ranks_finish(&ranks);

@@ -38,8 +38,6 @@ static void run_series(struct rank *rank, void *context)
 {
     struct series *series = context;
 
-    /* A post can overtake a call that waits only if their streams have a hardware queue each. */
-    setenv("CUDA_DEVICE_MAX_CONNECTIONS", series->variant == ONE_QUEUE ? "1" : "32", 1);
     for (uint64_t i = 0; i < series->count; i++) {
         struct program *program =
             program_generate(series->first + i, rank->mode, rank->world_size, series->variant);
@@ -62,8 +60,8 @@ static bool run(enum mode mode, uint64_t first, uint64_t count, enum variant var
     series->first = setting("CORDEE_TEST_SEED", first);
     series->count = setting("CORDEE_TEST_PROGRAMS", count);
     series->variant = variant;
-    if (variant == ONE_QUEUE)
-        setenv("SIMULATED_QUEUES", "1", 1);
+    /* A post can overtake a call that waits only if their streams have a hardware queue each. */
+    test_choose_queues(variant == ONE_QUEUE ? "1" : "32");
     series->board.name = test_group_name();
     ranks_start(&ranks, mode, processes, NULL, run_series, series);
     for (int left = processes; left > 0 && status == 0; left--)

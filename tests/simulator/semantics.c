@@ -228,8 +228,7 @@ TEST_IN(ON_STREAM, no_two_streams_ever_have_one_id)
 
 TEST_IN(ON_STREAM, work_that_waits_holds_up_its_hardware_queue)
 {
-    setenv("CUDA_DEVICE_MAX_CONNECTIONS", "1", 1);
-    setenv("SIMULATED_QUEUES", "1", 1);
+    test_choose_queues("1");
     uint32_t *words = new_words();
 
     gpu_await(gpu_stream(0), &words[0], 1);

@@ -16,9 +16,7 @@
 #define EXIT_NO_MATCH 5
 #define MAX_ARGUMENTS 1024
 
-/* With CUDA's default of 8, a team's streams share hardware queues and wait behind each other. */
 #define QUEUES "CUDA_DEVICE_MAX_CONNECTIONS"
-#define TEAM_QUEUES "32"
 
 static const char usage[] =
     "usage: %s [--host | --gpu] [--list] [--skip PATTERN]... [PATTERN]...\n"
@@ -35,6 +33,7 @@ struct selection {
 };
 
 static struct test *tests;
+static bool has_chosen_queues;
 static const struct test *current;
 static int log_file = -1; /* the running test's stderr, if it has a process of its own */
 
@@ -46,11 +45,16 @@ const char *mode_name(enum mode mode)
     return names[mode];
 }
 
+void test_choose_queues(const char *count)
+{
+    has_chosen_queues = true;
+    setenv(QUEUES, count, 1);
+    setenv("SIMULATED_QUEUES", count, 1);
+}
+
 void test_use_default_queues(void)
 {
-    const char *queues = getenv(QUEUES);
-
-    if (queues && !strcmp(queues, TEAM_QUEUES))
+    if (!has_chosen_queues)
         unsetenv(QUEUES);
 }
 
@@ -244,7 +248,8 @@ int main(int argc, char **argv)
     setvbuf(stdout, NULL, _IOLBF, 0);
     verdict = test_shared(sizeof(*verdict));
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-    setenv(QUEUES, TEAM_QUEUES, 1);
+    /* With the default of 8, a team's streams share hardware queues and wait behind each other. */
+    setenv(QUEUES, "32", 1);
     /* Selecting is done here, so that what does not run is not counted. */
     unsetenv("CK_RUN_SUITE");
     unsetenv("CK_RUN_CASE");

@@ -102,7 +102,10 @@ struct group_name test_group_name(void);
 /* The test's private folder, which is also its runtime directory. */
 const char *test_directory(void);
 
-/* For a process of one rank. It then has a user's hardware queues, and CUDA starts much sooner. */
+/* The hardware queues of every process that starts CUDA from now on, real or simulated. */
+void test_choose_queues(const char *count);
+
+/* Unless the test has chosen, a process of one rank gets a user's 8, and CUDA starts sooner. */
 void test_use_default_queues(void);
 
 /* Writes the path of a file, given relative to the folder of the running binary. */
