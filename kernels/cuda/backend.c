@@ -128,8 +128,6 @@ static void close_channel(struct cd_cuda_channel *state)
     for (size_t i = 0; i < sizeof(streams) / sizeof(*streams); i++)
         if (streams[i])
             cd_cu.cuStreamDestroy(streams[i]);
-    for (int i = 0; i < CD_BACKGROUNDS && state->starters[i]; i++)
-        cd_cu.cuStreamDestroy(state->starters[i]);
     for (int i = 0; i < CD_BACKGROUNDS && state->backgrounds[i]; i++)
         cd_cu.cuStreamDestroy(state->backgrounds[i]);
     if (state->order.event && !cd_graphs_live(state->graphs))

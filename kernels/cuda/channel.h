@@ -60,8 +60,8 @@ struct cd_cuda_channel {
     CUevent fork;    /* from a caller's stream to one of these, which are made when first needed */
     CUstream own;    /* for asynchronous calls */
     CUstream beside; /* for the progress kernels that callers start */
-    CUstream starters[CD_BACKGROUNDS];    /* for those of them that linger */
     CUstream backgrounds[CD_BACKGROUNDS]; /* and for the monitor's */
+    CUstream background;                  /* the one last used */
     uint64_t background_launched;
 
     /* As last written to the device. */

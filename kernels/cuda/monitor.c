@@ -71,13 +71,8 @@ static bool tend_all(struct cd_cuda *cuda)
 /* Replays pass no function of the library, so only this tells a stuck one from a missing one. */
 static void note_replays(const struct cd_cuda *cuda)
 {
-    for (int channel = 0; channel < cuda->base.region->channels; channel++) {
-        const struct cd_cuda_channel *state = &cuda->channels[channel];
-
-        cd_store(&cd_cuda_port(cuda, channel)->replaying,
-                 cd_acquire(&state->graphs->ordered) &&
-                     cd_cu.cuEventQuery(state->order.event) == CUDA_ERROR_NOT_READY);
-    }
+    for (int channel = 0; channel < cuda->base.region->channels; channel++)
+        cd_store(&cd_cuda_port(cuda, channel)->replaying, cd_is_replaying(cuda, channel));
 }
 
 static bool is_idle(const struct cd_cuda *cuda)

@@ -70,8 +70,8 @@ static cordee_status start(const struct cd_posted *posted, const struct cd_batch
 
     CD_TRY(among_replays ? release_among_replays(posted, batch->stream)
                          : cd_write_word(batch->stream, posted->ready, 1));
-    return cd_progress_start(cuda, posted->channel, among_replays ? state->own : batch->stream,
-                             batch->command->flags & CD_ALREADY_FAILED);
+    CD_TRY(cd_fork(state, among_replays ? state->own : batch->stream, &state->beside));
+    return cd_progress_start(cuda, posted->channel, batch->command->flags & CD_ALREADY_FAILED);
 }
 
 static cordee_status post(struct cd_cuda *cuda, int channel, const struct cd_batch *batch,

@@ -6,6 +6,10 @@
 #include "shm/clock.h"
 #include "shm/wait.h"
 
+/* Of the kernel behind a post: long enough for the monitor to act. Others queue behind it. */
+#define FIRST_LINGER CORDEE_MS(2)
+#define REPLAY_PATIENCE CORDEE_SECONDS(1)
+
 /* Whoever launches for posts that it has not made holds the lock for reading. */
 static struct {
     pthread_rwlock_t lock;
@@ -117,14 +121,32 @@ static bool has_ready_post(struct cd_cuda *cuda, int channel)
     return ready;
 }
 
-/* With the process's lock. */
-static bool may_replay(const struct cd_device *device)
+/* With the process's lock. Whether the test holds for any channel on the device. */
+static bool any_channel(const struct cd_device *device, bool (*test)(const struct cd_cuda *, int))
 {
     for (const struct cd_cuda *rank = cd_acquire(&process.ranks); rank; rank = rank->next)
         for (int channel = 0; channel < rank->base.region->channels; channel++)
-            if (rank->device == device && cd_graphs_live(rank->channels[channel].graphs))
+            if (rank->device == device && test(rank, channel))
                 return true;
     return false;
+}
+
+static bool may_replay(const struct cd_cuda *cuda, int channel)
+{
+    return cd_graphs_live(cuda->channels[channel].graphs);
+}
+
+bool cd_is_replaying(const struct cd_cuda *cuda, int channel)
+{
+    const struct cd_cuda_channel *state = &cuda->channels[channel];
+
+    return cd_acquire(&state->graphs->ordered) &&
+           cd_cu.cuEventQuery(state->order.event) == CUDA_ERROR_NOT_READY;
+}
+
+static bool waits_in_replay(const struct cd_cuda *cuda, int channel)
+{
+    return cd_load(&cd_cuda_port(cuda, channel)->wait.awaited) && cd_is_replaying(cuda, channel);
 }
 
 static bool is_idle(CUstream stream)
@@ -132,38 +154,35 @@ static bool is_idle(CUstream stream)
     return !stream || cd_cu.cuStreamQuery(stream) == CUDA_SUCCESS;
 }
 
-/* Nothing may queue behind a kernel that lingers. New streams take the hardware queues in turn. */
-static CUstream *first_idle(CUstream *streams)
+/* New streams take the hardware queues in turn, so the next may be free where the last is not. */
+static CUstream idle_background(struct cd_cuda_channel *state)
 {
-    for (CUstream *stream = streams; stream < streams + CD_BACKGROUNDS; stream++)
+    for (CUstream *stream = state->backgrounds; stream < state->backgrounds + CD_BACKGROUNDS;
+         stream++)
         if (is_idle(*stream))
-            return cd_own_stream(stream) == CORDEE_OK ? stream : NULL;
+            return cd_own_stream(stream) == CORDEE_OK ? *stream : NULL;
     return NULL;
 }
 
-cordee_status cd_progress_start(struct cd_cuda *cuda, int channel, CUstream after,
-                                bool already_failed)
+/* With the process's lock. */
+static struct cd_progress parking_job(struct cd_cuda *cuda, int channel, uint32_t lingers)
 {
-    struct cd_cuda_channel *state = &cuda->channels[channel];
     struct cd_progress job = cd_progress_job(cuda, channel);
-    CUstream *stream = NULL;
 
+    job.parks = true;
+    job.lingers = any_channel(cuda->device, may_replay) ? lingers : 0;
+    job.urges = cd_load(&job.board->urges);
+    return job;
+}
+
+cordee_status cd_progress_start(struct cd_cuda *cuda, int channel, bool already_failed)
+{
     pthread_rwlock_rdlock(&process.lock);
-    bool lingers = may_replay(cuda->device);
+    struct cd_progress job = parking_job(cuda, channel, FIRST_LINGER);
 
     pthread_rwlock_unlock(&process.lock);
-    if (lingers) {
-        CUstreamCaptureMode mode = cd_swap_capture_mode(CU_STREAM_CAPTURE_MODE_RELAXED);
-
-        stream = first_idle(state->starters);
-        cd_swap_capture_mode(mode);
-    }
-    job.parks = true;
-    job.lingers = stream;
     job.already_failed = already_failed;
-    stream = stream ? stream : &state->beside;
-    CD_TRY(cd_fork(state, after, stream));
-    return cd_progress_launch(cuda, &job, *stream);
+    return cd_progress_launch(cuda, &job, cuda->channels[channel].beside);
 }
 
 /*
@@ -172,11 +191,18 @@ cordee_status cd_progress_start(struct cd_cuda *cuda, int channel, CUstream afte
  */
 static bool is_launch_due(const struct cd_cuda_channel *state)
 {
-    bool all_idle = true;
+    return is_idle(state->background) || cd_now() - state->background_launched >= CD_RELIEF_PERIOD;
+}
 
-    for (int i = 0; i < CD_BACKGROUNDS && all_idle; i++)
-        all_idle = is_idle(state->backgrounds[i]);
-    return all_idle || cd_now() - state->background_launched >= CD_RELIEF_PERIOD;
+/*
+ * A replay that has yet to begin may come to need a post. But it may also be behind a kernel's
+ * first launch, which waits for all that run, and so it counts only for a while.
+ */
+static bool is_urgent(const struct cd_cuda *cuda, const struct cd_cuda_channel *state)
+{
+    return any_channel(cuda->device, waits_in_replay) ||
+           (cd_now() - state->background_launched < REPLAY_PATIENCE &&
+            any_channel(cuda->device, cd_is_replaying));
 }
 
 bool cd_progress_tend(struct cd_cuda *cuda, int channel)
@@ -186,20 +212,19 @@ bool cd_progress_tend(struct cd_cuda *cuda, int channel)
     if (!cd_acquire(&state->posted))
         return false;
     pthread_rwlock_rdlock(&process.lock);
-    CUstream *stream = has_ready_post(cuda, channel) && is_launch_due(state)
-                           ? first_idle(state->backgrounds)
-                           : NULL;
+    bool ready = has_ready_post(cuda, channel);
+    CUstream stream = ready && is_launch_due(state) ? idle_background(state) : NULL;
 
     if (stream) {
-        struct cd_progress job = cd_progress_job(cuda, channel);
+        struct cd_progress job = parking_job(cuda, channel, CD_LINGER);
 
-        job.parks = true;
-        job.lingers = job.promised = may_replay(cuda->device);
+        state->background = stream;
         state->background_launched = cd_now();
         /* The monitor's next probe finds a context that is lost. */
-        if (cd_progress_launch(cuda, &job, *stream) == CORDEE_OK)
-            cd_add(&job.board->promised, job.promised);
+        cd_progress_launch(cuda, &job, stream);
     }
+    if (ready && is_urgent(cuda, state))
+        cd_add(&cuda->pinned->channels[channel].board.urges, 1);
     pthread_rwlock_unlock(&process.lock);
     return true;
 }

@@ -14,9 +14,6 @@ namespace cd
 /* A kernel holds up device synchronisation, cudaFree and lazy loading for as long as it runs. */
 constexpr uint64_t PARK_AFTER = 200000; /* ns */
 
-/* Longer than the monitor takes to launch the next, unless a free or a load has blocked it. */
-constexpr uint64_t LINGER = 3 * CD_RELIEF_PERIOD;
-
 /* One lane's queue. */
 struct PostQueue : Pipe {
     using Pipe::Pipe;
@@ -36,12 +33,13 @@ struct PostQueue : Pipe {
             begin_next(job);
         transfer = own->transfer;
         tag = own->tag;
-        moved = own->moved;
         if (own->phase != CD_POST_NONE && stopped)
             return true;
         if (own->phase == CD_POST_MOVING && has_turn()) {
-            if (can_move())
+            if (can_move()) {
+                seek(own->moved);
                 return true;
+            }
             /* `closed` was read before that poll, so nothing more is on its way. */
             if (closed >> peer() & 1) {
                 poke(&own->lost, uint64_t(1));
@@ -60,9 +58,9 @@ struct PostQueue : Pipe {
     /* After the block has copied a slot. */
     CD_INLINE void advance(const cd_progress &job)
     {
+        end()->moved += slot_bytes();
         bool through = commit();
 
-        end()->moved = moved;
         /* A failed block zeroes the whole buffer, and may have done so before this one's copy. */
         if (through && peek(&block.channel->descriptor.mode) == CD_MODE_RUN)
             finish(job, true);
@@ -161,9 +159,8 @@ class Progress
 
     /* The control warp's, the same in each lane. */
     struct Clock {
-        uint64_t busy, looked = busy, beat = 0, seen = busy;
-        uint32_t closed = 0;
-        bool is_relief_due = false;
+        uint64_t busy, looked = busy, urged = 0, beat = 0, seen = busy;
+        uint32_t closed = 0, urges = 0;
         bool closing = false; /* or the watchdog has stood still */
     };
 
@@ -171,11 +168,6 @@ class Progress
     cd_command command; /* for the latch */
     Step step;
     uint32_t shift; /* its number, if it lingers */
-
-    CD_INLINE cd_shifts *shifts() const
-    {
-        return &block.channel->shifts[block.index];
-    }
 
     CD_INLINE void open(const cd_progress &job)
     {
@@ -187,9 +179,7 @@ class Progress
         block.reports = block.overlaps = false;
         command = {};
         command.signature.op = CORDEE_OP_SENDRECV;
-        shift = job.lingers ? atomicAdd(&shifts()->begun, 1u) + 1 : 0;
-        if (job.promised)
-            atomicAdd(&shifts()->promised, 1u);
+        shift = job.lingers ? atomicAdd(&block.channel->shifts[block.index], 1u) + 1 : 0;
         if (job.already_failed && block.descriptor.mode == CD_MODE_RUN)
             block.raise(CORDEE_OK);
     }
@@ -223,9 +213,11 @@ class Progress
         /* The shuffles also put the other lanes' polls after that acquire. */
         clock.closed = __shfl_sync(ALL_LANES, clock.closed, 0);
         clock.closing = __any_sync(ALL_LANES, ending);
-        clock.is_relief_due =
-            job.lingers && __any_sync(ALL_LANES, int32_t(peek(&job.board->promised) -
-                                                         peek(&shifts()->promised)) > 0);
+        uint32_t urges =
+            job.lingers ? __shfl_sync(ALL_LANES, peek(&job.board->urges) - job.urges, 0) : 0;
+
+        clock.urged = urges != clock.urges ? clock.looked : clock.urged;
+        clock.urges = urges;
         __syncwarp();
     }
 
@@ -239,12 +231,14 @@ class Progress
     }
 
     /*
-     * Whether a lingering kernel stays. A launch that is due is stuck behind other work, and a call
-     * that runs may need the post. A device synchronisation has to wait for either of those anyway.
+     * Whether a lingering kernel stays. A call of its own channel can keep the monitor's, behind
+     * which nothing queues, while the monitor is blocked.
      */
-    CD_INLINE bool stays(const PostQueue &queue, const Clock &clock, uint64_t idle) const
+    CD_INLINE bool stays(const cd_progress &job, const PostQueue &queue, const Clock &clock,
+                         uint64_t time) const
     {
-        bool is_needed = idle < LINGER || clock.is_relief_due || peek(&block.channel->claim);
+        bool is_needed = time - clock.busy < job.lingers || time - clock.urged < CD_LINGER ||
+                         (job.lingers == CD_LINGER && peek(&block.channel->claim));
 
         return __any_sync(ALL_LANES, is_needed && !clock.closing && queue.exists() &&
                                          peek(&queue.end()->phase) != CD_POST_NONE);
@@ -260,7 +254,9 @@ class Progress
                 return FAIL;
             bool done = is_done(job, queue);
 
-            if (job.lingers ? __any_sync(ALL_LANES, peek(&shifts()->begun) != shift) : done)
+            if (job.lingers
+                    ? __any_sync(ALL_LANES, peek(&block.channel->shifts[block.index]) != shift)
+                    : done)
                 return LEAVE;
             /* Only a channel that was armed has its peers' inboxes. */
             if (!stopped && block.descriptor.mode != CD_MODE_RUN)
@@ -269,8 +265,8 @@ class Progress
             bool looks = done || time - clock.looked > LOOK_PERIOD; /* for later posts too */
 
             if (looks) {
-                look(job, queue, clock);
                 clock.looked = time;
+                look(job, queue, clock);
             }
             holds = queue.exists() && queue.take(job, looks, stopped, clock.closed);
             /* Read after `ready`, or a failed call's zeros could be sent as data. */
@@ -295,7 +291,7 @@ class Progress
             }
             bool rests = done || ((job.parks || clock.closing) && time - clock.busy > PARK_AFTER);
 
-            if (rests && !(job.lingers && stays(queue, clock, time - clock.busy)))
+            if (rests && !(job.lingers && stays(job, queue, clock, time)))
                 return LEAVE;
         }
     }

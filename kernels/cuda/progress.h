@@ -31,9 +31,11 @@ struct cd_progress cd_progress_job(struct cd_cuda *cuda, int channel);
 cordee_status cd_progress_launch(const struct cd_cuda *cuda, struct cd_progress *job,
                                  CUstream stream);
 
-/* With the channel's mutex: the kernel behind a post that `after` makes ready. */
-cordee_status cd_progress_start(struct cd_cuda *cuda, int channel, CUstream after,
-                                bool already_failed);
+/* With the channel's mutex: launches the kernel behind a post. */
+cordee_status cd_progress_start(struct cd_cuda *cuda, int channel, bool already_failed);
+
+/* Whether a graph of the channel's calls has been launched, and has not ended. */
+bool cd_is_replaying(const struct cd_cuda *cuda, int channel);
 
 /* The monitor's part. True while the channel has posts. */
 bool cd_progress_tend(struct cd_cuda *cuda, int channel);

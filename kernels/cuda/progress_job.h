@@ -7,6 +7,8 @@
 
 /* How often the monitor launches a kernel while its last has not ended. */
 #define CD_RELIEF_PERIOD CORDEE_MS(10)
+/* Longer than the monitor is ever away, unless a free or a load has blocked it. */
+#define CD_LINGER (3 * CD_RELIEF_PERIOD)
 
 /* It moves every pair's posts, and ends at the first of the conditions that is set and holds. */
 struct cd_progress {
@@ -16,10 +18,12 @@ struct cd_progress {
     uint32_t goals[CD_PAIRS]; /* so many have ended, on each of `pairs` */
     uint32_t pairs;
     bool parks;          /* nothing has moved for a while */
-    bool lingers;        /* but while a post is unfinished, it first lets another take over */
-    bool promised;       /* it is counted in cd_board.promised */
     bool waits;          /* it is a stream's wait for the batch `serial` */
     bool already_failed; /* the group is faulted already */
+
+    /* With a post unfinished it parks only after so many ns, or once another such has begun. */
+    uint32_t lingers;
+    uint32_t urges; /* cd_board.urges at its launch */
 
     const uint32_t *dismissal; /* this word has reached `serial` */
     uint32_t serial;

@@ -118,7 +118,9 @@ class _Server:
 
     def __init__(self, folder, device):
         self.log_path = folder / "log"
-        options = "-n 4 --on-fault replace --standby 1 --max-restarts 100 --backoff 0 --grace 500ms"
+        options = "-n 4 --on-fault replace --max-restarts 100 --backoff 0 --grace 500ms"
+        # Imports take most of the time, so where there are cores they go side by side.
+        options += f" --standby {min(len(os.sched_getaffinity(0)) // 2 or 1, 6)}"
         command = [
             *("cordee", "run", *options.split(), "--stop-timeout", "1s", "--drain-timeout", "1min"),
             *("--report-dir", folder / "reports", "--"),

@@ -77,7 +77,7 @@ struct cd_device_channel {
     uint32_t put_blocks;        /* that have done their part of a put */
     struct cd_pair_totals pair_totals[CD_PAIRS] CD_LINE;
     struct cd_pipe_end pipe_ends[CD_PIPE_BLOCKS][CD_PAIRS] CD_LINE;
-    struct cd_shifts shifts[CD_PIPE_BLOCKS];
+    uint32_t shifts[CD_PIPE_BLOCKS]; /* lingering progress kernels that have begun */
 
     struct cd_log log CD_LINE;
 

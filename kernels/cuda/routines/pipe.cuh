@@ -38,7 +38,7 @@ struct Pipe {
     const uint32_t pair;
     cd_transfer transfer = {};
     uint64_t tag = 0;
-    uint64_t moved = 0; /* of this block's piece */
+    uint64_t at = 0, left = 0; /* in its buffer, for this block */
     uint64_t slot = 0;
 
     CD_INLINE explicit Pipe(Block &block) : block(block), pair(lane_id() % CD_PAIRS)
@@ -76,14 +76,18 @@ struct Pipe {
                     ->pipe_marks[writer][block.index];
     }
 
-    CD_INLINE uint64_t start() const
+    /* Goes to this block's piece of the transfer, of which it has `moved` so much. */
+    CD_INLINE void seek(uint64_t moved)
     {
-        return cd_piece(transfer.bytes, block.count) * block.index;
+        uint64_t piece = cd_piece(transfer.bytes, block.count), start = piece * block.index;
+
+        at = start + moved;
+        left = cd_window(transfer.bytes, start, piece) - moved;
     }
 
-    CD_INLINE uint64_t left() const
+    CD_INLINE uint32_t slot_bytes() const
     {
-        return cd_window(transfer.bytes, start(), cd_piece(transfer.bytes, block.count)) - moved;
+        return uint32_t(cd_least(left, CD_PIPE_BYTES));
     }
 
     /* Also true of a pipe to an absent rank, which prepare() then refuses. */
@@ -109,7 +113,7 @@ struct Pipe {
         uint32_t sender = sends() ? rank : peer(), receiver = sends() ? peer() : rank;
         char *data = block.descriptor.inboxes[receiver] +
                      cd_pipe_at(block.descriptor.ranks, sender, block.index, i);
-        char *next = static_cast<char *>(transfer.buffer) + start() + moved;
+        char *next = static_cast<char *>(transfer.buffer) + at;
         cd_signature own = cd_transfer_signature(&transfer, tag);
         cd_signature *sent = &mark(receiver, sender)->signatures[i];
 
@@ -122,7 +126,7 @@ struct Pipe {
             }
             return false;
         }
-        move = {sends() ? data : next, sends() ? next : data, cd_least(left(), CD_PIPE_BYTES)};
+        move = {sends() ? data : next, sends() ? next : data, slot_bytes()};
         return true;
     }
 
@@ -135,8 +139,9 @@ struct Pipe {
         /* With the barrier, orders the block's copy and that count before all that follows. */
         fence();
         poke(sends() ? &tell->filled : &tell->emptied, slot + 1);
-        moved += cd_least(left(), CD_PIPE_BYTES);
-        return !left();
+        at += slot_bytes();
+        left -= slot_bytes();
+        return !left;
     }
 };
 

@@ -227,6 +227,8 @@ CD_RULE void cd_plan_rounds(struct cd_command *command, const struct cd_terms *t
 
     command->longest = cd_round_up(cd_ceil_div(command->piece, rounds * ranks), 128);
     command->parts = (uint8_t)cd_least(rounds, ranks > 2 ? ranks / 2 : 2);
+    /* The device driver plans for the transport of the moment, and the host for the first. */
+    command->signature.params ^= command->longest << 16;
 }
 
 /* A message of which each peer gets `bytes`. `splits` if two shots can stand in for that. */
@@ -382,7 +384,7 @@ CD_RULE bool cd_set_tiles(struct cd_command *command, const struct cd_terms *ter
 /*
  * Only the device knows where tokens go, so this counts on as many rows as a token can have. True
  * if the routines for a few tokens can take the call. Those stay ahead of bulk for longer, since a
- * round in bulk takes a flag's trip, a label's and a pull's.
+ * round in bulk takes four trips: a fence, a flag, a label and a pull.
  */
 CD_RULE bool cd_plan_tiles(struct cd_command *command, const struct cd_terms *terms,
                            const struct cd_experts *x, struct cd_cargo cargo)
@@ -393,7 +395,7 @@ CD_RULE bool cd_plan_tiles(struct cd_command *command, const struct cd_terms *te
     uint32_t blocks = cd_blocks_for(terms, bytes, 512);
     bool is_few = !cd_is_by_expert(x) && slots && slots <= blocks;
 
-    if (bytes * rows <= (uint64_t)terms->packet_limit * (is_few ? 5 : 2) / 2 &&
+    if (bytes * rows <= (uint64_t)terms->packet_limit * (is_few ? 4 : 1) &&
         cd_set_tiles(command, terms, CD_PACKETS, blocks, slots, cargo))
         return is_few;
     cd_set_tiles(command, terms, CD_BULK,

@@ -57,7 +57,7 @@ struct cd_node_lists {
 /* A channel's posted transfers, in pinned memory. */
 struct cd_board {
     struct cd_node_lists posted;
-    uint32_t promised; /* lingering kernels that the monitor has launched */
+    uint32_t urges; /* the monitor keeps raising it while a lingering kernel should stay */
 
     /* Kernels write the rest. */
     uint64_t ends[CD_PAIRS][CD_PIPE_BLOCKS]; /* posts that succeeded << 32 | posts that ended */
@@ -80,12 +80,6 @@ struct cd_pipe_end {
     const struct cd_node *last; /* the latest post to have begun, and a copy of it */
     uint64_t tag;
     struct cd_transfer transfer;
-};
-
-/* How many lingering kernels have begun, as one block of each counts them. */
-struct cd_shifts {
-    uint32_t begun;
-    uint32_t promised; /* those of them that the monitor launched */
 };
 
 enum cd_post_phase {

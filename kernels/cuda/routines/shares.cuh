@@ -173,13 +173,11 @@ struct Shares {
     template <class Body>
     CD_INLINE static void each(const Call &call, uint32_t peers, Body body)
     {
-#pragma unroll 1
-        for (uint32_t i = 1; i < call.member_count(); i++) {
-            uint32_t peer = call.after(i);
+        uint32_t twice = (peers & call.peers) * (1 + (1 << MAX_RANKS));
 
-            if (peers >> peer & 1)
-                body(peer);
-        }
+#pragma unroll 1
+        for (uint32_t left = twice >> call.rank & ((1 << MAX_RANKS) - 1); left; left &= left - 1)
+            body((call.rank + __ffs(int(left)) - 1) % MAX_RANKS);
     }
 
     template <class Wire>
@@ -200,7 +198,7 @@ struct Shares {
             each(call, peers, [&](uint32_t peer) { push(wire, step, peer); });
             if (step.done == 0)
                 copy_own(call);
-            if (step.done == 0 && call.member_count() < call.ranks)
+            if (step.done == 0 && call.members() + 1 != 1u << call.ranks)
                 zero_absent(call);
             wire.complete(peers & call.peers);
             if (reduces(call))

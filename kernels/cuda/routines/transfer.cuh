@@ -16,6 +16,7 @@ struct Transfers {
         const cd_command &command;
         const cd_operands &operands;
         const cd_node *node = nullptr;
+        uint64_t totals = 0; /* a cd_pair_totals, for a replay */
         uint32_t looked = 0; /* operands so far */
         bool unfinished = false;
         bool behind_posts = false;
@@ -25,6 +26,9 @@ struct Transfers {
         {
             if (!exists())
                 return;
+            if (command.flags & CD_REPLAYED)
+                totals =
+                    peek(reinterpret_cast<const uint64_t *>(&block.channel->pair_totals[pair]));
             if (command.in)
                 node = load_link(&static_cast<const cd_node_lists *>(command.in)->first[pair]);
             begin_next();
@@ -45,15 +49,14 @@ struct Transfers {
                 transfer = operands.transfers[looked++];
                 unfinished = cd_pair_of(transfer.peer, transfer.sending) == pair;
             }
-            if (unfinished && command.flags & CD_REPLAYED) {
-                uint64_t totals =
-                    peek(reinterpret_cast<const uint64_t *>(&block.channel->pair_totals[pair]));
-
+            if (!unfinished)
+                return;
+            seek(0);
+            if (command.flags & CD_REPLAYED) {
                 transfer.behind = uint32_t(totals);
                 transfer.rejected = uint16_t(high(totals));
             }
             behind_posts = transfer.behind;
-            moved = 0;
         }
 
         CD_INLINE bool is_ready()
