@@ -62,6 +62,8 @@ static bool run(enum mode mode, uint64_t first, uint64_t count, enum variant var
     series->variant = variant;
     /* A post can overtake a call that waits only if their streams have a hardware queue each. */
     test_choose_queues(variant == ONE_QUEUE ? "1" : "32");
+    if (variant != ONE_QUEUE)
+        unsetenv("SIMULATED_QUEUES"); /* it never gives a destroyed stream's queue to the next */
     series->board.name = test_group_name();
     ranks_start(&ranks, mode, processes, NULL, run_series, series);
     for (int left = processes; left > 0 && status == 0; left--)
