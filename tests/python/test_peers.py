@@ -87,7 +87,7 @@ def test_tail_and_growth_are_bounded_from_above():
 @pytest.mark.parametrize(
     ("group", "variants", "targets"),
     [
-        ("experts", 4, {14: 1.25, 8 * 14: 1.25, 32 * 14: 1.25, 128 * 14: 1}),
+        ("experts", 8, {14: 1.25, 8 * 14: 1.25, 32 * 14: 1.25, 128 * 14: 1}),
         ("fp8", 4, {10: 1.3, 80: 1.3, 320: 1, 1280: 1, 5120: 1}),
         ("unfused", 1, {640: 1, 2560: 1, 10240: 1, 40960: 1}),
         ("sendrecv", 1, {10: 1.25, 80: 1, 640: 1, 16384: 1, 65536: 1}),
@@ -98,27 +98,45 @@ def test_targets_by_kib_with_sizes_in_order(group, variants, targets):
     assert [(row.case.bytes // KIB, row.target) for row in rows] == [
         each for each in targets.items() for _ in range(variants)
     ]
-    assert len({row.title for row in rows}) == len({row.case for row in rows}) == len(rows)
+    assert len({row.title for row in rows}) == len(rows)
+    assert len({(row.case, row.ours) for row in rows}) == len(rows)
 
 
 def test_each_row_goes_to_the_libraries_that_offer_it(monkeypatch):
-    groups = "experts,fp8,unfused,sendrecv"
-    monkeypatch.setattr(sys, "argv", ["run", "--rows", groups, "--ranks", "8", "--tokens", "2"])
+    groups = "interface,experts,fp8,unfused,sendrecv"
+    monkeypatch.setattr(
+        sys,
+        "argv",
+        [
+            "run",
+            "--rows",
+            groups,
+            "--ranks",
+            "8",
+            "--tokens",
+            "2",
+            "--peers",
+            "flashinfer,nccl,nccl-symmetric",
+        ],
+    )
     options = cli.parse_options()
     rows = plan.select_rows(options.rows, options.bytes, options.tokens)
     jobs = cli.jobs(options, cli.Machine(1, "GPU"), rows)
+    sums = {"allreduce", "decode"}
 
     assert [(j.library.name, j.library.module, {c.op for c in j.cases}) for j in jobs] == [
         ("cordee", "harness", {"experts", "fp8", "norm", "unfused", "sendrecv"}),
-        ("flashinfer", "flashinfer", {"fp8"}),
+        ("cordee-symmetric", "harness", {"experts"}),
+        ("cordee-nccl", "nccl", sums),
+        ("flashinfer", "flashinfer", {"fp8", *sums}),
         ("flashinfer", "flashinfer_experts", {"experts"}),
-        ("nccl", "nccl", {"experts", "sendrecv"}),
-        ("nccl-symmetric", "nccl", {"experts", "sendrecv"}),
+        ("nccl", "nccl", {"experts", "sendrecv", *sums}),
+        ("nccl-symmetric", "nccl", {"experts", "sendrecv", *sums}),
     ]
 
 
 def test_a_row_takes_only_its_own_variant_or_baseline(tmp_path):
-    bf16, fp8, *_, norm = rows = plan.select_rows(["experts", "unfused"], tokens=[64])
+    bf16, _, fp8, *_, norm = rows = plan.select_rows(["experts", "unfused"], tokens=[64])
     found = [
         result("cordee", fp8.case, 10.0),
         result("flashinfer", fp8.case, 12.0),
@@ -149,7 +167,7 @@ def test_table_shows_losses_wrong_results_and_absences(tmp_path):
     lines = table.markdown(run).splitlines()
 
     loss = "**0.75** (4.00; vllm 3.00)"
-    assert f"| graph, 10 KiB, ordinary buffers | ≥ 1.25 | {loss} | {loss} |" in lines
+    assert f"| graph, 10 KiB, ordinary buffers | ≥ 1.3 | {loss} | {loss} |" in lines
     assert "| 4 | allreduce, stream, 10 KiB | 4.00 | 3.00 (x) | wrong |" in lines
     assert "- nccl on cuda, 2, 4 ranks: no --nccl was given" in lines
     with pytest.raises(ValueError, match="two runs have"):

@@ -57,6 +57,7 @@ endif()
 if(CORDEE_HAVE_CUDA)
   peers_module(nccl EXCLUDE_FROM_ALL nccl.c)
   target_link_libraries(peers_nccl PRIVATE CUDA::cudart_static)
+  add_dependencies(peers_nccl cordee_nccl)
 endif()
 # `run build` sets CORDEE_FLASHINFER to the data folder of the unpacked package.
 if(CORDEE_HAVE_CUDA AND CORDEE_FLASHINFER)

@@ -26,7 +26,16 @@ from pathlib import Path
 from . import harness, plot, table
 from .build import ROOT, build
 from .launch import Limits, run_job
-from .libraries import Cordee, FlashInfer, FlashInferExperts, Library, Nccl, OpenMpi, Vllm
+from .libraries import (
+    Cordee,
+    FlashInfer,
+    FlashInferExperts,
+    Library,
+    Nccl,
+    NcclInterface,
+    OpenMpi,
+    Vllm,
+)
 from .plan import GROUPS, KIB, MAX_TOKENS, MIB, Row, cases_for, is_ours, select_rows
 from .pytorch import Gloo, SymmetricMemory
 from .results import Failure, Run, figure_of
@@ -115,6 +124,7 @@ def libraries(options: argparse.Namespace) -> list[Library]:
     known = [
         Cordee("cordee", "cuda", folder),
         Cordee("cordee-symmetric", "cuda", folder, symmetric=True),
+        NcclInterface("cordee-nccl", "cuda", folder),
         FlashInfer("flashinfer", "cuda", folder),
         FlashInferExperts("flashinfer", "cuda", folder, symmetric=True),
         Vllm("vllm", "cuda", folder, symmetric=True),

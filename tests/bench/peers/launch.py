@@ -157,6 +157,7 @@ def _attempt(job: Job, limits: Limits, log: TextIO, events: list[dict[str, Any]]
     with ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="peers-")))
         stack.callback(_clean_up, directory, log)
+        environment["CORDEE_GROUP"] = directory.name  # by which its regions are found
         job.board = stack.enter_context(_board())
         (directory / "job").write_bytes(pickle.dumps(job))
         (directory / "events").touch()

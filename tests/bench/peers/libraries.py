@@ -145,6 +145,16 @@ class Nccl(Library):
         return variables
 
 
+class NcclInterface(Library):
+    """Cordee as a program that was built for NCCL gets it, with no variable to tune it."""
+
+    module = "nccl"
+
+    def environment(self, sharers: int) -> dict[str, str]:
+        path = self.build / "lib/libcordee-nccl.so"
+        return {"PEER_NCCL": str(path), "CORDEE_NCCL_LIBRARY": "none"}
+
+
 class OpenMpi(Library):
     module = "mpi"
 

@@ -21,8 +21,8 @@ PREFILL_TOKENS = (64, 256, 1024, 4096)
 ROUTINGS = ("bf16, uniform", "FP8, uniform", "bf16, to one rank", "FP8, to one rank")
 SCALINGS = ("static", "by row", "packed, by 128", "powers of two, by 32")
 
-GRAPH_TARGETS = {ROW: 1.25, 80 * KIB: 1.1}
-HOST_TARGETS = {20 * KIB: 2.0, 640 * KIB: 1.5, 16 * MIB: 1.5}
+GRAPH_TARGETS = {ROW: 1.3, 80 * KIB: 1.3}
+HOST_TARGETS = {20 * KIB: 3.0, 640 * KIB: 1.5, 16 * MIB: 1.5}
 
 # The kinds of row that compare two times, and are better when larger.
 COMPARISONS = ("ratio", "gain")
@@ -30,6 +30,7 @@ COMPARISONS = ("ratio", "gain")
 GROUPS = (
     "graph",
     "symmetric",
+    "interface",
     "tail",
     "growth",
     "norm",
@@ -99,13 +100,14 @@ class Row:
 
 
 def _graph_rows(sizes: Sequence[int]) -> Iterator[Row]:
-    for group, ours, buffers, bulk_target in (
-        ("graph", "cordee", "ordinary", 0.7),
-        ("symmetric", "cordee-symmetric", "symmetric", 1.1),
+    for group, ours, how, bulk_target in (
+        ("graph", "cordee", "ordinary buffers", 0.85),
+        ("symmetric", "cordee-symmetric", "symmetric buffers", 1.1),
+        ("interface", "cordee-nccl", "by the NCCL interface", 1.0),
     ):
         for size in sizes:
             target = bulk_target if 640 * KIB <= size <= 16 * MIB else GRAPH_TARGETS.get(size)
-            title = f"graph, {size_text(size)}, {buffers} buffers"
+            title = f"graph, {size_text(size)}, {how}"
             yield Row(group, title, Case(size), Case(size), target, ours=ours)
 
 
@@ -129,7 +131,9 @@ def _fixed_rows() -> Iterator[Row]:
     yield Row("device", "device driver, 10 KiB", device, graph, 2.5)
 
     decode = Case(ROW, "decode")
-    yield Row("decode", "decode step, a layer", decode, decode, 1.0)
+    yield Row("decode", "decode step, a layer", decode, decode, 1.03)
+    title = "decode step, a layer, by the NCCL interface"
+    yield Row("interface", title, decode, decode, 1.03, ours="cordee-nccl")
 
 
 def _token_rows(tokens: Sequence[int]) -> Iterator[Row]:
