@@ -126,7 +126,7 @@ TEST_IN(ON_STREAM, ones_from_a_gpu_that_has_fallen_off_the_bus_are_no_result)
     die_late(mode, 2, KIB(20), true, issue_sum);
     die_late(mode, 2, KIB(40), true, issue_sum);
     die_late(mode, 2, KIB(40), true, issue_gather);
-    die_late(mode, 2, KIB(40), false, issue_dispatch);
+    die_late(mode, 2, KIB(80), false, issue_dispatch); /* too long for packets */
 }
 
 #define BYTES KIB(6 * 1024)
