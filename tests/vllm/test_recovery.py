@@ -247,7 +247,8 @@ def test_a_step_that_always_fails_ends_the_server(other_server):
 
 def test_requests_outlive_a_stage_of_a_pipeline(serve, model, device):
     shape = "--tensor-parallel-size=1", "--pipeline-parallel-size=2"
-    server = serve(f"{device}-pipeline", device, *shape)
+    tweaks = {"TWEAKS": "stage-buffers"} if device == "cpu" else {}
+    server = serve(f"{device}-pipeline", device, *shape, **tweaks)
     outlives(server, model, [f"{at(8)}.0.SIGKILL"], 24)
     server.end()
 

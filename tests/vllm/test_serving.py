@@ -77,6 +77,8 @@ def launch(start, setup, model):
     variables = variables | {"VLLM_PORT": str(port)}
     if setup.mode != "compiled":
         variables["TORCHDYNAMO_DISABLE"] = "1"  # vLLM compiles some functions in any mode
+    if (setup.device, setup.parallel) == ("cpu", "pipeline"):
+        variables["TWEAKS"] = "stage-buffers"
     arguments = arguments | {
         "model": str(model),
         "skip_tokenizer_init": True,

@@ -44,6 +44,19 @@ def _passes():
     FixFunctionalizationPass.__call__ = lambda *_: None
 
 
+def _stage_buffers():
+    """A later stage gets them from a warm-up, which the CPU's engine skips unless it compiles."""
+    from vllm.v1.worker.cpu_model_runner import CPUModelRunner
+
+    def load_model(runner, *arguments, original=CPUModelRunner.load_model, **options):
+        original(runner, *arguments, **options)
+        runner.intermediate_tensors = runner.model.make_empty_intermediate_tensors(
+            runner.max_num_tokens, runner.dtype, runner.device
+        )
+
+    CPUModelRunner.load_model = load_model
+
+
 def _plain_experts():
     """vLLM's own for the CPU cannot leave experts to another rank."""
     import plain
