@@ -102,36 +102,33 @@ def test_targets_by_kib_with_sizes_in_order(group, variants, targets):
     assert len({(row.case, row.ours) for row in rows}) == len(rows)
 
 
-def test_each_row_goes_to_the_libraries_that_offer_it(monkeypatch):
-    groups = "interface,experts,fp8,unfused,sendrecv"
-    monkeypatch.setattr(
-        sys,
-        "argv",
-        [
-            "run",
-            "--rows",
-            groups,
-            "--ranks",
-            "8",
-            "--tokens",
-            "2",
-            "--peers",
-            "flashinfer,nccl,nccl-symmetric",
-        ],
-    )
+def jobs_for(groups, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["run", "--rows", groups, "--ranks", "8", "--tokens", "2"])
     options = cli.parse_options()
     rows = plan.select_rows(options.rows, options.bytes, options.tokens)
-    jobs = cli.jobs(options, cli.Machine(1, "GPU"), rows)
-    sums = {"allreduce", "decode"}
+    return list(cli.jobs(options, cli.Machine(1, "GPU"), rows))
+
+
+def test_each_row_goes_to_the_libraries_that_offer_it(monkeypatch):
+    jobs = jobs_for("experts,fp8,unfused,sendrecv", monkeypatch)
 
     assert [(j.library.name, j.library.module, {c.op for c in j.cases}) for j in jobs] == [
         ("cordee", "harness", {"experts", "fp8", "norm", "unfused", "sendrecv"}),
         ("cordee-symmetric", "harness", {"experts"}),
-        ("cordee-nccl", "nccl", sums),
-        ("flashinfer", "flashinfer", {"fp8", *sums}),
+        ("flashinfer", "flashinfer", {"fp8"}),
         ("flashinfer", "flashinfer_experts", {"experts"}),
-        ("nccl", "nccl", {"experts", "sendrecv", *sums}),
-        ("nccl-symmetric", "nccl", {"experts", "sendrecv", *sums}),
+        ("nccl", "nccl", {"experts", "sendrecv"}),
+        ("nccl-symmetric", "nccl", {"experts", "sendrecv"}),
+    ]
+
+
+def test_the_nccl_interface_is_held_against_every_peers_sums(monkeypatch):
+    jobs = jobs_for("interface", monkeypatch)
+    names = ["cordee-nccl", "flashinfer", "vllm", "nccl", "nccl-symmetric", "pytorch"]
+
+    assert jobs[0].library.module == "nccl"
+    assert [(j.library.name, {c.op for c in j.cases}) for j in jobs] == [
+        (name, {"allreduce", "decode"}) for name in names
     ]
 
 
