@@ -3,16 +3,23 @@
 
 cpu    through torch.distributed on 2 ranks, with Cordee and with Gloo, in alternating rounds
 cuda   what one eager call costs the host, on 1 rank, so that no peer's time is counted
+nccl   that, and a group's GPU memory, beside ProcessGroupNCCL, on 2 ranks that share a GPU under
+       MPS. NCCL allows it from 2.30.3: if PyTorch's is older, name another in LD_PRELOAD.
 """
 
 import argparse
+import os
 import statistics
 import tempfile
 import time
+from contextlib import nullcontext
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
 import torch.multiprocessing
+from peers.launch import private_mps
+from serving import positive
 
 import cordee
 
@@ -61,40 +68,68 @@ def cuda_calls():
     }
 
 
-def measure(rank, ranks, store, options):
+def nccl_calls():
+    nccl = dist.new_group(backend="nccl")
+    return {
+        "dist.all_reduce, nccl": lambda tensor: dist.all_reduce(tensor, group=nccl),
+        "dist.all_reduce, cordee": dist.all_reduce,
+    }
+
+
+def group_mebibytes(backend, tensor):
+    """What one more group takes of the GPU's memory, for each rank."""
+
+    def free():
+        dist.barrier()
+        torch.cuda.synchronize()
+        available = torch.cuda.mem_get_info()[0]
+        dist.barrier()
+        return available
+
+    before = free()
+    dist.all_reduce(tensor, group=dist.new_group(backend=backend))
+    return (before - free()) / dist.get_world_size() / 2**20
+
+
+MODES = {"cpu": (2, cpu_calls), "cuda": (1, cuda_calls), "nccl": (2, nccl_calls)}
+
+
+def measure(rank, store, options):
+    ranks, make_calls = MODES[options.mode]
+    device = "cpu" if options.mode == "cpu" else "cuda"
     torch.set_num_threads(1)
+    tensor = torch.empty(options.kib * 256, device=device)
     dist.init_process_group("cordee", f"file://{store}/store", rank=rank, world_size=ranks)
-    calls = cpu_calls() if options.device == "cpu" else cuda_calls()
-    tensor = torch.empty(options.kib * 256, device=options.device)
+    calls = make_calls()
     rounds = [
         [time_round(call, tensor) for call in calls.values()] for _ in range(options.rounds + 1)
     ]
+    medians = [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
+    lines = [f"PyTorch {torch.__version__}, {ranks} x {device}, {options.kib} KiB of f32"]
+    for name, median in zip(calls, medians, strict=True):
+        ratio = f"{medians[0] / median:7.2f} x" if ranks > 1 else ""
+        lines.append(f"{name:30}{median:9.2f} us{ratio}")
+    for backend in ["nccl", "cordee"] if options.mode == "nccl" else []:
+        lines.append(f"one more group, {backend:14}{group_mebibytes(backend, tensor):9.1f} MiB")
     if rank == 0:
-        print(f"PyTorch {torch.__version__}, {ranks} x {options.device}, {options.kib} KiB of f32")
-        medians = [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
-        for name, median in zip(calls, medians, strict=True):
-            ratio = f"{medians[0] / median:7.1f} x" if options.device == "cpu" else ""
-            print(f"{name:30}{median:9.2f} us{ratio}")
+        print(*lines, sep="\n")
     dist.destroy_process_group()
-
-
-def positive(text):
-    if int(text) < 1:
-        raise ValueError(text)
-    return int(text)
 
 
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("device", choices=["cpu", "cuda"])
+    parser.add_argument("mode", choices=MODES)
     parser.add_argument("--kib", type=positive, default=20, help="the size; by default 20")
     parser.add_argument("--rounds", type=positive, default=25, help="of which the median is shown")
     options = parser.parse_args()
-    ranks = 2 if options.device == "cpu" else 1
-    with tempfile.TemporaryDirectory() as store:
-        torch.multiprocessing.spawn(measure, (ranks, store, options), ranks)
+    os.environ["NCCL_MULTI_RANK_GPU_ENABLE"] = "1"
+    with (
+        tempfile.TemporaryDirectory(dir="/tmp") as store,
+        private_mps(Path(store), os.environ) if options.mode == "nccl" else nullcontext(),
+    ):
+        torch.multiprocessing.spawn(measure, (store, options), MODES[options.mode][0])
 
 
 if __name__ == "__main__":

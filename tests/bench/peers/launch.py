@@ -10,7 +10,7 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, MutableMapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,7 +43,7 @@ def _ends_soon(process: Process) -> bool:
 
 
 @contextmanager
-def running(command: list[str], environment: dict[str, str], log: Path) -> Iterator[Process]:
+def running(command: list[str], environment: Mapping[str, str], log: Path) -> Iterator[Process]:
     with log.open("w") as output:
         try:
             process = subprocess.Popen(
@@ -68,7 +68,7 @@ def running(command: list[str], environment: dict[str, str], log: Path) -> Itera
 
 
 @contextmanager
-def private_mps(directory: Path, environment: dict[str, str]) -> Iterator[None]:
+def private_mps(directory: Path, environment: MutableMapping[str, str]) -> Iterator[None]:
     """Without MPS, processes that share a GPU take turns of milliseconds."""
     if not shutil.which(MPS_CONTROL):
         raise RanksFailed(f"its processes share a GPU, and there is no {MPS_CONTROL}")
