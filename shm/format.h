@@ -89,6 +89,7 @@ struct cd_header {
     uint32_t parent;          /* 1 + the launched process whose workers all its ranks are, or 0 */
     uint32_t spread;          /* not 0: no rank named a device, so each took its own */
     uint32_t first_transport; /* which plans follow for good, since captured graphs hold them */
+    uint32_t lean;            /* not 0: every rank had a group on its GPU, so scratch is smaller */
     struct cd_host_latch outsider CD_LINE; /* for an abort from outside the group */
 };
 

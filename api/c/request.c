@@ -14,9 +14,9 @@ static cordee_status check_flags(const struct cd_request *request, cordee_op op)
 {
     const cordee_call *call = &request->call;
 
-    if (call->flags & ~(CORDEE_ASYNC | CORDEE_UNORDERED | CORDEE_MATCH_TAG))
-        return cd_invalid("call.flags is %#x; it may hold CORDEE_ASYNC, CORDEE_UNORDERED and "
-                          "CORDEE_MATCH_TAG",
+    if (call->flags & ~(CORDEE_ASYNC | CORDEE_UNORDERED | CORDEE_MATCH_TAG | CORDEE_SERIAL))
+        return cd_invalid("call.flags is %#x; it may hold CORDEE_ASYNC, CORDEE_UNORDERED, "
+                          "CORDEE_MATCH_TAG and CORDEE_SERIAL",
                           call->flags);
     if (call->flags & (CORDEE_ASYNC | CORDEE_MATCH_TAG) && (call->gate || call->done))
         return cd_invalid("call.gate and done are not for CORDEE_ASYNC or CORDEE_MATCH_TAG");
@@ -46,7 +46,8 @@ static cordee_status check_driver(const struct cd_request *request)
 }
 
 static_assert(CD_ASYNC * CORDEE_UNORDERED == CD_UNORDERED * CORDEE_ASYNC &&
-                  CD_ASYNC * CORDEE_MATCH_TAG == CD_MATCHED * CORDEE_ASYNC,
+                  CD_ASYNC * CORDEE_MATCH_TAG == CD_MATCHED * CORDEE_ASYNC &&
+                  CD_ASYNC * CORDEE_SERIAL == CD_SERIAL * CORDEE_ASYNC,
               "a command has the caller's flags, shifted");
 
 void cd_request_begin(struct cd_request *request, cordee_group *group, const cordee_call *given,

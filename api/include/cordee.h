@@ -243,6 +243,12 @@ typedef uint64_t cordee_ticket;
 #define CORDEE_MATCH_TAG 4u
 
 /*
+ * In a capture, the call also follows this thread's previous one with this flag on the same GPU,
+ * whatever its channel or group. CUDA may otherwise start a graph's branches in any order.
+ */
+#define CORDEE_SERIAL 8u
+
+/*
  * How an operation runs. NULL means channel 0, the resident driver, and a call that blocks.
  *
  * All ranks make the same operations in the same order on a channel; each may use either driver.

@@ -135,6 +135,7 @@ ncclResult_t cn_comm_new(int ordinal, ncclComm_t *comm)
     (*comm)->device = device;
     cd_store(&(*comm)->wants_revoke, false);
     (*comm)->mixes_graphs = !cn_variable_is("NCCL_GRAPH_MIXING_SUPPORT", "0");
+    (*comm)->is_serial = cn_variable_is("NCCL_LAUNCH_ORDER_IMPLICIT", "1");
     cd_release(&(*comm)->claimed, 0);
     return ncclSuccess;
 }

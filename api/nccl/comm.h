@@ -55,6 +55,7 @@ struct ncclComm {
     uint64_t scratch_bytes;
     bool wants_revoke; /* until a thread that can reach `group` has done it */
     bool mixes_graphs; /* unless NCCL_GRAPH_MIXING_SUPPORT is 0 */
+    bool is_serial;    /* NCCL_LAUNCH_ORDER_IMPLICIT is 1 */
     struct ncclComm *next_aborted;
 
     /* Of the first job that failed in the background. */

@@ -24,6 +24,7 @@ static cordee_call call_on(ncclComm_t comm, cudaStream_t stream)
     call.stream = stream;
     if (!comm->mixes_graphs && device->backend->is_capturing(device, stream))
         call.flags = CORDEE_UNORDERED;
+    call.flags |= comm->is_serial ? CORDEE_SERIAL : 0;
     return call;
 }
 

@@ -113,6 +113,7 @@ static PyObject *handle_create(PyObject *self, PyObject *args)
         return PyLong_FromLong(refusal);
     visit.give_up = give_up == Py_None ? NULL : give_up;
     watch_signals(&visit);
+    read_launch_order();
     PyThreadState *thread = PyEval_SaveThread();
     cordee_status status = cordee_create(options, &group);
     PyEval_RestoreThread(thread);

@@ -4,6 +4,17 @@
 
 #include <string.h>
 
+#include "shm/environment.h"
+
+static uint32_t stream_flags; /* under the GIL */
+
+void read_launch_order(void)
+{
+    const char *value = cd_variable("NCCL_LAUNCH_ORDER_IMPLICIT");
+
+    stream_flags = value && !strcmp(value, "1") ? CORDEE_SERIAL : 0;
+}
+
 static void *pointer(uint64_t address)
 {
     return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
@@ -14,6 +25,7 @@ static void take_stream(PyObject *stream, cordee_call *call)
     if (stream != Py_None) {
         call->driver = CORDEE_DRIVER_STREAM;
         call->stream = PyLong_AsVoidPtr(stream);
+        call->flags |= stream_flags;
     }
 }
 

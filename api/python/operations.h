@@ -47,6 +47,9 @@ struct operation {
 #define DECLARE_OPERATION(name, format) operation_fn run_##name;
 OPERATIONS(DECLARE_OPERATION)
 
+/* A program that relies on NCCL_LAUNCH_ORDER_IMPLICIT gets that order from every binding. */
+void read_launch_order(void);
+
 /* Returns false with an exception set. */
 bool parse_operands(const struct operation *operation, PyObject *const *args, Py_ssize_t given,
                     struct operands *operands);

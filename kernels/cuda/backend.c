@@ -63,14 +63,16 @@ static cordee_status cuda_bind(struct cd_backend *backend)
     struct cd_cuda *cuda = cd_cuda_of(backend);
     const struct cd_header *header = backend->region->header;
     uint32_t ranks = (uint32_t)backend->region->world_size;
+    uint32_t bulk = header->lean ? CD_LEAN_BULK_BYTES : CD_BULK_BYTES;
 
     if (header->max_blocks < 1 || header->max_blocks > CD_MAX_BLOCKS)
         return cd_invalid("the control region's header is damaged");
     cuda->terms = (struct cd_terms){
         .ranks = ranks,
         .max_blocks = header->max_blocks,
-        .bulk_bytes = CD_BULK_BYTES / (ranks > 1 ? ranks - 1 : 1) / 128 * 128,
+        .bulk_bytes = bulk / (ranks > 1 ? ranks - 1 : 1) / 128 * 128,
         .shrinkable = header->shrinkable,
+        .slot_bytes = cd_slot_bytes(header->max_blocks),
     };
     bool pushed = cd_device_enter(cuda->device);
     cordee_status status = allocate(cuda);

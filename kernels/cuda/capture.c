@@ -9,6 +9,7 @@
 #include <stdlib.h>
 
 #include "kernels/cuda/order.h"
+#include "kernels/cuda/plan.h"
 #include "shm/atomic.h"
 
 #define TICKET_INDEX_BITS 24
@@ -44,6 +45,12 @@ struct cd_capture {
  * takes no more posts: it would then start only after that, which may need it.
  */
 static _Thread_local uint64_t steps;
+
+/* This thread's last call with CD_SERIAL, on each device. */
+static _Thread_local struct serial {
+    cuuint64_t capture;
+    CUgraphNode node;
+} serials[CD_MAX_DEVICES];
 
 static cordee_status push(struct list *list, void *item)
 {
@@ -243,6 +250,14 @@ static cordee_status chain(struct cd_capture *capture, CUgraph graph, CUgraphNod
     return CD_CU(cuGraphAddEventRecordNode, &capture->record, graph, &node, 1, event);
 }
 
+/* What a call with CD_SERIAL has to follow, or NULL. */
+static CUgraphNode last_serial(const struct cd_cuda *cuda, const struct cd_capture *capture)
+{
+    const struct serial *last = &serials[cuda->device->ordinal];
+
+    return last->capture == capture->id ? last->node : NULL;
+}
+
 static cordee_status give_ticket(struct cd_capture *capture, struct cd_stream_ticket *ticket)
 {
     if (!ticket)
@@ -261,12 +276,22 @@ static cordee_status set_frontier(CUstream stream, CUgraphNode *nodes, size_t co
                           "cuStreamUpdateCaptureDependencies");
 }
 
+/* Chains the kernel that has just been launched on the stream. */
+static cordee_status chain_launched(struct cd_cuda *cuda, int channel, struct cd_capture *capture,
+                                    CUstream stream)
+{
+    struct cd_frontier next;
+
+    CD_TRY(cd_frontier_of(stream, &next));
+    CD_TRY(check_active(&next));
+    return chain(capture, next.graph, next.nodes[0], cuda->channels[channel].order.event);
+}
+
 static cordee_status add_call(struct cd_cuda *cuda, int channel, struct cd_capture *capture,
-                              const struct cd_frontier *frontier, cd_launch_fn *launch,
-                              struct cd_work *work)
+                              const struct cd_frontier *frontier, struct cd_work *work)
 {
     struct list *after = &capture->open.after;
-    struct cd_frontier next;
+    bool serial = work->command.flags & CD_SERIAL;
 
     steps++;
     capture->open.thread = NULL;
@@ -278,10 +303,17 @@ static cordee_status add_call(struct cd_cuda *cuda, int channel, struct cd_captu
     /* A graph outlives the fault and the refusals of the moment. */
     work->command.flags = (work->command.flags & (uint16_t)~CD_ALREADY_FAILED) | CD_REPLAYED;
     work->command.signature.rejected = 0;
-    CD_TRY(launch(cuda, channel, work, frontier->stream));
-    CD_TRY(cd_frontier_of(frontier->stream, &next));
-    CD_TRY(check_active(&next));
-    CD_TRY(chain(capture, next.graph, next.nodes[0], cuda->channels[channel].order.event));
+    CD_TRY(cd_launch_call(cuda, channel, work, frontier->stream));
+    CD_TRY(chain_launched(cuda, channel, capture, frontier->stream));
+    if (serial)
+        CD_TRY(put_after(capture, frontier->graph, last_serial(cuda, capture), capture->last));
+    if (cd_leaves_rows(work)) {
+        CD_TRY(push(after, capture->last));
+        CD_TRY(cd_launch_rows(cuda, channel, work, frontier->stream));
+        CD_TRY(chain_launched(cuda, channel, capture, frontier->stream));
+    }
+    if (serial)
+        serials[cuda->device->ordinal] = (struct serial){capture->id, capture->last};
     if (!(work->command.flags & CD_ASYNC))
         return CORDEE_OK;
     /* The call becomes a branch, which the stream leaves behind. */
@@ -290,19 +322,18 @@ static cordee_status add_call(struct cd_cuda *cuda, int channel, struct cd_captu
 }
 
 cordee_status cd_capture_call(struct cd_cuda *cuda, int channel, const struct cd_frontier *frontier,
-                              cd_launch_fn *launch, struct cd_work *work,
-                              struct cd_stream_ticket *ticket)
+                              struct cd_work *work, struct cd_stream_ticket *ticket)
 {
     struct cd_capture *capture;
 
     CD_TRY(enter(cuda, channel, frontier, &work->command, &capture));
-    CD_TRY(add_call(cuda, channel, capture, frontier, launch, work));
+    CD_TRY(add_call(cuda, channel, capture, frontier, work));
     return give_ticket(capture, ticket);
 }
 
 /* Its kernel reads its transfers from lists in pinned memory, which can grow after the launch. */
 static cordee_status open_batch(struct cd_cuda *cuda, int channel, struct cd_capture *capture,
-                                const struct cd_frontier *frontier, cd_launch_fn *launch,
+                                const struct cd_frontier *frontier,
                                 const struct cd_command *command)
 {
     struct cd_work work = {.command = *command};
@@ -311,28 +342,28 @@ static cordee_status open_batch(struct cd_cuda *cuda, int channel, struct cd_cap
     CD_TRY(cd_pool_take(&cuda->pool, 1, &chain));
     work.command.in = &cd_next_block(&chain)->lists;
     CD_TRY(push(&capture->batches, (void *)work.command.in));
-    CD_TRY(add_call(cuda, channel, capture, frontier, launch, &work));
+    CD_TRY(add_call(cuda, channel, capture, frontier, &work));
     capture->open.thread = &steps;
     memset(capture->open.last, 0, sizeof(capture->open.last));
     return CORDEE_OK;
 }
 
 cordee_status cd_capture_post(struct cd_cuda *cuda, int channel, const struct cd_frontier *frontier,
-                              cd_launch_fn *launch, const struct cd_batch *batch,
-                              struct cd_stream_ticket *ticket)
+                              const struct cd_batch *batch, struct cd_stream_ticket *ticket)
 {
     struct cd_capture *capture;
     union cd_pinned_block *chain;
 
     CD_TRY(enter(cuda, channel, frontier, batch->command, &capture));
-    if (capture->open.thread == &steps && capture->open.steps == steps) {
+    if (capture->open.thread == &steps && capture->open.steps == steps &&
+        (!(batch->command->flags & CD_SERIAL) || last_serial(cuda, capture) == capture->last)) {
         for (size_t i = 0; i < frontier->count; i++)
             CD_TRY(put_after(capture, frontier->graph, frontier->nodes[i], capture->last));
     } else {
         /* Nothing follows a post, so it closes no other channel's batch. */
         uint64_t before = steps;
 
-        CD_TRY(open_batch(cuda, channel, capture, frontier, launch, batch->command));
+        CD_TRY(open_batch(cuda, channel, capture, frontier, batch->command));
         capture->open.steps = steps = before;
     }
     struct cd_node_lists *lists = capture->batches.items[capture->batches.count - 1];

@@ -20,19 +20,13 @@ struct cd_frontier {
 
 cordee_status cd_frontier_of(CUstream stream, struct cd_frontier *frontier);
 
-/* Launches a call's kernel on a stream. */
-typedef cordee_status cd_launch_fn(struct cd_cuda *cuda, int channel, struct cd_work *work,
-                                   CUstream stream);
-
 /* `ticket` may be NULL. */
 cordee_status cd_capture_call(struct cd_cuda *cuda, int channel, const struct cd_frontier *frontier,
-                              cd_launch_fn *launch, struct cd_work *work,
-                              struct cd_stream_ticket *ticket);
+                              struct cd_work *work, struct cd_stream_ticket *ticket);
 
 /* Transfers that are posted one after another make one batch, so that they move together. */
 cordee_status cd_capture_post(struct cd_cuda *cuda, int channel, const struct cd_frontier *frontier,
-                              cd_launch_fn *launch, const struct cd_batch *batch,
-                              struct cd_stream_ticket *ticket);
+                              const struct cd_batch *batch, struct cd_stream_ticket *ticket);
 
 cordee_status cd_capture_join(struct cd_cuda *cuda, int channel, const struct cd_frontier *frontier,
                               uint64_t number);

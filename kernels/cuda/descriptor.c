@@ -53,7 +53,8 @@ static cordee_status describe(struct cd_cuda *cuda, int channel, enum cd_mode mo
         descriptor->member_list |= (uint32_t)rank << 4 * descriptor->member_count++;
         if (mode == CD_MODE_RUN)
             descriptor->inboxes[rank] =
-                cuda->scratch[rank].on_device + (size_t)channel * cd_inbox_bytes(terms->ranks);
+                cuda->scratch[rank].on_device +
+                (size_t)channel * cd_inbox_bytes(terms->ranks, terms->bulk_bytes);
     }
     return upload(cuda, &cuda->state->channels[channel].descriptor, descriptor,
                   sizeof(*descriptor));
@@ -65,8 +66,8 @@ static cordee_status describe(struct cd_cuda *cuda, int channel, enum cd_mode mo
 static cordee_status wipe_inbox(struct cd_cuda *cuda, int channel, uint32_t epoch)
 {
     const struct cd_scratch *own = &cuda->scratch[cuda->base.rank];
-    size_t start = (size_t)channel * cd_inbox_bytes(cuda->terms.ranks);
-    size_t marks = offsetof(struct cd_inbox, marks), end = cd_bulk_at(cuda->terms.ranks, 0);
+    size_t start = (size_t)channel * cd_inbox_bytes(cuda->terms.ranks, cuda->terms.bulk_bytes);
+    size_t marks = offsetof(struct cd_inbox, marks), end = cd_pipes_at(cuda->terms.ranks, 0);
 
     if (own->memory) {
         uint32_t *words = (uint32_t *)((char *)own->memory + start);

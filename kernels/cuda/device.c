@@ -4,15 +4,14 @@
 #include <pthread.h>
 #include <stdio.h>
 
-#define MAX_DEVICES 64
-
 /* One for each .cu file here. */
 extern const char cd_small_sum_image[], cd_bulk_sum_image[], cd_huge_sum_image[],
-    cd_wide_norm_image[], cd_tokens_image[], cd_other_image[], cd_experts_image[], cd_fp8_image[],
-    cd_resident_image[], cd_progress_image[], cd_probe_image[];
+    cd_wide_norm_image[], cd_tokens_image[], cd_shares_image[], cd_transfer_image[],
+    cd_other_image[], cd_experts_image[], cd_fp8_image[], cd_rows_image[], cd_resident_image[],
+    cd_progress_image[], cd_probe_image[];
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static struct cd_device devices[MAX_DEVICES];
+static struct cd_device devices[CD_MAX_DEVICES];
 
 bool cd_device_enter(const struct cd_device *device)
 {
@@ -82,6 +81,10 @@ static cordee_status load_routine(struct cd_device *device, struct loader *loade
         [CD_ROUTINE_OFFERS] = {"offers", cd_tokens_image, false},
         [CD_ROUTINE_MARKOV] = {"markov", cd_tokens_image, false},
         [CD_ROUTINE_LOGITS] = {"logits", cd_tokens_image, false},
+        [CD_ROUTINE_REDUCE] = {"reduce", cd_shares_image, false},
+        [CD_ROUTINE_MOVE] = {"move", cd_shares_image, false},
+        [CD_ROUTINE_TRANSFER] = {"transfer", cd_transfer_image, false},
+        [CD_ROUTINE_SMALL_TRANSFER] = {"small_transfer", cd_transfer_image, false},
         [CD_ROUTINE_OTHER] = {"other", cd_other_image, false},
         [CD_ROUTINE_DISPATCH] = {"expert_dispatch", cd_experts_image, false},
         [CD_ROUTINE_COMBINE] = {"expert_combine", cd_experts_image, false},
@@ -108,7 +111,9 @@ static cordee_status load_kernels(struct cd_device *device)
     const struct {
         const char *name, *image;
         CUfunction *function;
-    } others[] = {{"cordee_resident", cd_resident_image, &device->resident},
+    } others[] = {{"cordee_norm_rows", cd_rows_image, &device->norm_rows},
+                  {"cordee_fp8_rows", cd_rows_image, &device->fp8_rows},
+                  {"cordee_resident", cd_resident_image, &device->resident},
                   {"cordee_progress", cd_progress_image, &device->progress},
                   {"cordee_follow", cd_progress_image, &device->follow},
                   {"cordee_probe", cd_probe_image, &device->probe}};
@@ -127,7 +132,7 @@ static cordee_status load_kernels(struct cd_device *device)
 
 static cordee_status open_device(int ordinal, int count, struct cd_device *result)
 {
-    struct cd_device device = {.alone = count == 1};
+    struct cd_device device = {.ordinal = ordinal, .alone = count == 1};
     CUuuid uuid;
     int cache_bytes;
 
@@ -155,7 +160,7 @@ cordee_status cd_device_get(int ordinal, const struct cd_device **device)
 
     CD_TRY(cd_cuda_load());
     CD_TRY(CD_CU(cuDeviceGetCount, &count));
-    if (ordinal < 0 || ordinal >= count || ordinal >= MAX_DEVICES)
+    if (ordinal < 0 || ordinal >= count || ordinal >= CD_MAX_DEVICES)
         return cd_invalid(
             "device is %d; it must be from 0 to %d, for the GPUs that this process sees", ordinal,
             count - 1);

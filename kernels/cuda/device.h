@@ -9,7 +9,10 @@
 #include "kernels/cuda/driver.h"
 #include "kernels/cuda/routines/plan.h"
 
+#define CD_MAX_DEVICES 64
+
 struct cd_device {
+    int ordinal;
     CUdevice handle;
     CUcontext context;
     uint8_t uuid[16];
@@ -18,6 +21,7 @@ struct cd_device {
     bool has_pdl;
     bool alone;                                /* the process sees no other */
     CUfunction routines[CD_ROUTINES][CD_SUMS]; /* by cd_sum_index() */
+    CUfunction norm_rows, fp8_rows;
     CUfunction resident;
     CUfunction progress, follow;
     CUfunction probe;

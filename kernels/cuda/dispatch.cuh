@@ -81,17 +81,19 @@ CD_RUN(tokens)
 
 CD_RUN(reduce)
 {
-    outline<Shares>(call, operands);
+    if constexpr (SPECIALISED)
+        outline<Eager<Shares<EITHER>>>(call, operands);
 }
 
 CD_RUN(move)
 {
-    outline<Shares>(call, operands);
+    run_reduce<SPECIALISED>(call, operands);
 }
 
 CD_RUN(transfer)
 {
-    outline<Transfers>(call, operands);
+    if constexpr (SPECIALISED)
+        outline<Eager<Transfers>>(call, operands);
 }
 
 CD_RUN(signal)
@@ -122,7 +124,7 @@ CD_RUN(fp8)
 
 /*
  * Runs operations without a specialised kernel. The resident kernel cannot launch others, so it
- * sets SPECIALISED to include token exchanges.
+ * sets SPECIALISED to include the rest.
  */
 template <bool SPECIALISED>
 struct Other : NoPrefetch {

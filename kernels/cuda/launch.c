@@ -4,6 +4,7 @@
 
 #include "kernels/cuda/capture.h"
 #include "kernels/cuda/order.h"
+#include "kernels/cuda/plan.h"
 #include "kernels/cuda/progress.h"
 #include "kernels/cuda/tickets.h"
 #include "shm/clock.h"
@@ -17,20 +18,6 @@ void cd_note_call(struct cd_cuda *cuda, const struct cd_command *command)
     cd_store(&cuda->used_streams, true);
     if (command->flags & CD_UNORDERED)
         cd_store(&cuda->base.untracked, true);
-}
-
-cordee_status cd_launch_call(struct cd_cuda *cuda, int channel, struct cd_work *work,
-                             CUstream stream)
-{
-    const struct cd_command *command = &work->command;
-    struct cd_device_channel *on_device = &cuda->state->channels[channel];
-    unsigned sum = cd_sum_index(cuda->terms.ranks, command->signature.type);
-
-    cd_cuda_plan(cuda, channel, work);
-    return cd_cuda_status(cd_launch_kernel(cuda->device->routines[command->routine][sum],
-                                           command->signature.blocks, 32u * command->warps, stream,
-                                           cuda->device->has_pdl, (void *[]){&on_device, work}),
-                          "the launch on call.stream");
 }
 
 static cordee_status launch_now(struct cd_cuda *cuda, int channel, struct cd_work *work,
@@ -50,6 +37,16 @@ static cordee_status launch_now(struct cd_cuda *cuda, int channel, struct cd_wor
     return CORDEE_OK;
 }
 
+/* The channel's counters do not show when this kernel ends, so its event must. */
+static cordee_status launch_rows(struct cd_cuda *cuda, int channel, struct cd_work *work,
+                                 CUstream stream)
+{
+    struct cd_order *order = &cuda->channels[channel].order;
+
+    order->credit += !order->credit;
+    return cd_launch_rows(cuda, channel, work, stream);
+}
+
 static cordee_status launch(struct cd_cuda *cuda, int channel, struct cd_work *work,
                             CUstream stream, struct cd_stream_ticket *ticket)
 {
@@ -62,7 +59,7 @@ static cordee_status launch(struct cd_cuda *cuda, int channel, struct cd_work *w
         return CORDEE_OK;
     cd_note_call(cuda, &work->command);
     if (frontier.status != CU_STREAM_CAPTURE_STATUS_NONE)
-        return cd_capture_call(cuda, channel, &frontier, cd_launch_call, work, ticket);
+        return cd_capture_call(cuda, channel, &frontier, work, ticket);
     if (work->command.flags & CD_ASYNC) {
         CD_TRY(cd_fork(state, stream, &state->own));
         stream = state->own;
@@ -71,7 +68,8 @@ static cordee_status launch(struct cd_cuda *cuda, int channel, struct cd_work *w
         CD_TRY(cd_order_enter(cuda, channel, stream));
     CD_TRY(launch_now(cuda, channel, work, stream));
     /* The call is on its way, so it cannot be refused any more. */
-    if ((ordered && cd_order_leave(cuda, channel, stream) != CORDEE_OK) ||
+    if ((cd_leaves_rows(work) && launch_rows(cuda, channel, work, stream) != CORDEE_OK) ||
+        (ordered && cd_order_leave(cuda, channel, stream) != CORDEE_OK) ||
         (ticket && cd_ticket_record(&state->tickets, stream, &ticket->number) != CORDEE_OK))
         return cd_cuda_give_up(cuda);
     return CORDEE_OK;

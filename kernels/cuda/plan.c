@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Completing a command for the kernels: its grid, its id, and its transfers' places. */
-#include "kernels/cuda/state.h"
+#include "kernels/cuda/plan.h"
 
 #include "shm/atomic.h"
 
@@ -42,7 +41,7 @@ void cd_cuda_plan(struct cd_cuda *cuda, int channel, struct cd_work *work)
     /* Some fences are left out only on the strength of one GPU's L2 cache. */
     if (cuda->spans_gpus)
         work->command.flags |= CD_FAR;
-    if (work->command.signature.op == CORDEE_OP_ALLREDUCE)
+    if (cd_op_has(work->command.signature.op, CD_WHOLE))
         work->command.flags |= hints_for(cuda, &work->command);
     cd_plan(&work->command, &work->operands, &cuda->terms, work->command.signature.op);
     work->command.id = (uint16_t)(cd_load(last_id) + 1);
@@ -61,4 +60,51 @@ void cd_count_batch(struct cd_cuda *cuda, int channel, const struct cd_work *wor
 
         queue->batched = (queue->batched + 1) | CD_COUNTED;
     }
+}
+
+bool cd_leaves_rows(const struct cd_work *work)
+{
+    const struct cd_command *command = &work->command;
+
+    if (command->signature.op == CORDEE_OP_ALLREDUCE_NORM)
+        return !command->operand_bytes;
+    return command->routine == CD_ROUTINE_TALL_FP8 && cd_fp8_rows(&work->operands.norm);
+}
+
+cordee_status cd_launch_call(struct cd_cuda *cuda, int channel, struct cd_work *work,
+                             CUstream stream)
+{
+    struct cd_command *command = &work->command;
+    struct cd_device_channel *on_device = &cuda->state->channels[channel];
+    unsigned sum = cd_sum_index(cuda->terms.ranks, command->signature.type);
+
+    cd_cuda_plan(cuda, channel, work);
+    if (command->signature.op == CORDEE_OP_ALLREDUCE_NORM && !cd_is_wide(command))
+        cd_plan_sum_of_norm(command, &work->operands.norm, &cuda->terms);
+    return cd_cuda_status(cd_launch_kernel(cuda->device->routines[command->routine][sum],
+                                           command->signature.blocks, 32u * command->warps, stream,
+                                           cuda->device->has_pdl, (void *[]){&on_device, work}),
+                          "the launch on call.stream");
+}
+
+cordee_status cd_launch_rows(struct cd_cuda *cuda, int channel, const struct cd_work *work,
+                             CUstream stream)
+{
+    const struct cd_device_channel *on_device = &cuda->state->channels[channel];
+    cordee_norm norm = work->operands.norm;
+    unsigned threads = 32 * (unsigned)cd_ceil_div(cd_norm_chunks(&norm), CD_ROW_DEPTH);
+    /* A grid that starts early holds its place while the sum waits, so it must fit the block cap.
+     */
+    bool early = cuda->device->has_pdl && norm.rows <= cuda->terms.max_blocks &&
+                 threads <= CD_ROW_THREADS / 2;
+
+    norm.in = norm.scaling ? cd_fp8_rows(&norm) : norm.out;
+    /* With FP8, the first kernel has added the residual. */
+    if (norm.scaling)
+        norm.residual = norm.residual_out = NULL;
+    return cd_cuda_status(
+        cd_launch_kernel(norm.scaling ? cuda->device->fp8_rows : cuda->device->norm_rows,
+                         (unsigned)norm.rows, threads, stream, early,
+                         (void *[]){&on_device, &norm}),
+        "the launch on call.stream");
 }

@@ -14,6 +14,10 @@ static const uint32_t probe_bytes[CD_PROBE_KINDS] = {
     [CD_PROBE_FLOOD] = CD_BULK_BYTES,
 };
 
+static_assert(CD_BULK_BYTES + CD_PROBE_STEP <=
+                  4 * (CD_LEAN_BULK_BYTES - 128 * CORDEE_MAX_GPU_RANKS),
+              "a flood fits in a lean group's four buffers");
+
 static uint32_t blocks_of(const struct cd_cuda *cuda, enum cd_probe_kind kind)
 {
     return kind == CD_PROBE_FLOOD ? cuda->terms.max_blocks : 1;
@@ -31,7 +35,8 @@ static cordee_status launch(struct cd_cuda *cuda, enum cd_probe_kind kind, int t
 
     CD_EACH_RANK(peer, peers)
         probe.targets[probe.target_count++] =
-            cuda->scratch[peer].on_device + cd_bulk_at(cuda->terms.ranks, 0);
+            cuda->scratch[peer].on_device +
+            cd_bulk_at(cuda->terms.ranks, cuda->terms.bulk_bytes, 0);
     return CD_CU(cuLaunchKernelEx, &config, cuda->device->probe, (void *[]){&probe}, NULL);
 }
 

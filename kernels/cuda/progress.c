@@ -84,7 +84,8 @@ bool cd_posts_succeeded(const struct cd_cuda *cuda, int channel, uint32_t pair, 
 struct cd_progress cd_progress_job(struct cd_cuda *cuda, int channel)
 {
     struct cd_progress job = {.channel = &cuda->state->channels[channel],
-                              .board = &cuda->pinned->channels[channel].board};
+                              .board = &cuda->pinned->channels[channel].board,
+                              .slot_bytes = cuda->terms.slot_bytes};
 
     for (uint32_t pair = 0; pair < 2 * cuda->terms.ranks; pair++) {
         job.made[pair] = job.goals[pair] = cd_acquire(&cuda->channels[channel].queues[pair].posts);

@@ -58,8 +58,8 @@ struct PostQueue : Pipe {
     /* After the block has copied a slot. */
     CD_INLINE void advance(const cd_progress &job)
     {
-        end()->moved += slot_bytes();
-        bool through = commit();
+        end()->moved += moving();
+        bool through = commit(true);
 
         /* A failed block zeroes the whole buffer, and may have done so before this one's copy. */
         if (through && peek(&block.channel->descriptor.mode) == CD_MODE_RUN)
@@ -115,7 +115,7 @@ class Progress
         if (threadIdx.x == 0)
             open(job);
         __syncthreads();
-        PostQueue queue(block);
+        PostQueue queue(block, job.slot_bytes);
         Clock clock = {__shfl_sync(ALL_LANES, now(), 0)};
         bool muted = block.descriptor.mode == CD_MODE_MUTED, stopped = muted;
 
@@ -276,7 +276,7 @@ class Progress
             if (holds && stopped && !queue.sends())
                 move = {queue.transfer.buffer, nullptr, queue.transfer.bytes};
             else if (holds && !stopped && !fails)
-                fails = !queue.prepare(move);
+                fails = !queue.prepare(move) || !queue.check(queue.load_signature());
             if (__any_sync(ALL_LANES, fails)) {
                 if (holds)
                     queue.let_go();

@@ -17,6 +17,7 @@ struct cd_progress {
     uint32_t made[CD_PAIRS];  /* posts so far; it looks for later ones only now and then */
     uint32_t goals[CD_PAIRS]; /* so many have ended, on each of `pairs` */
     uint32_t pairs;
+    uint32_t slot_bytes;
     bool parks;          /* nothing has moved for a while */
     bool waits;          /* it is a stream's wait for the batch `serial` */
     bool already_failed; /* the group is faulted already */

@@ -3,6 +3,7 @@
 #include "kernels/cuda/state.h"
 
 #include "kernels/cuda/order.h"
+#include "kernels/cuda/plan.h"
 #include "shm/ring.h"
 
 static void append(struct cd_cuda *cuda, int channel, struct cd_work *work)

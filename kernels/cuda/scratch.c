@@ -9,7 +9,8 @@
 
 static cordee_status make(struct cd_cuda *cuda, int *fd)
 {
-    size_t bytes = (size_t)cd_inbox_bytes(cuda->terms.ranks) * (size_t)cuda->base.region->channels;
+    size_t bytes = (size_t)cd_inbox_bytes(cuda->terms.ranks, cuda->terms.bulk_bytes) *
+                   (size_t)cuda->base.region->channels;
 
     /* The same on every GPU, because ranks map each other's by their own size. */
     bytes = cd_round_up(bytes, (size_t)2 * 1024 * 1024);
@@ -76,6 +77,6 @@ void *cd_cuda_spare_scratch(struct cd_backend *backend, int owner)
 {
     const struct cd_cuda *cuda = cd_cuda_of(backend);
 
-    static_assert(CD_TRIAL_BYTES / 2 <= (size_t)CD_PIPE_BLOCKS * CD_PIPE_SLOTS * CD_PIPE_BYTES, "");
-    return cuda->scratch[owner].on_device + cd_pipe_at(cuda->terms.ranks, 0, 0, 0);
+    static_assert(CD_TRIAL_BYTES / 2 <= CD_PAIR_BYTES, "");
+    return cuda->scratch[owner].on_device + cd_pipes_at(cuda->terms.ranks, 0);
 }

@@ -115,10 +115,6 @@ cordee_status cd_cuda_arm(struct cd_backend *backend, const uint64_t *sequences)
 cordee_status cd_cuda_disarm(struct cd_backend *backend, enum cd_mode mode);
 void cd_cuda_publish_window(struct cd_backend *backend, int index);
 
-/* plan.c. For a batch of transfers, both need the channel's mutex: count it once it is enqueued. */
-void cd_cuda_plan(struct cd_cuda *cuda, int channel, struct cd_work *work);
-void cd_count_batch(struct cd_cuda *cuda, int channel, const struct cd_work *work);
-
 /* ring.c */
 cordee_status cd_cuda_submit(struct cd_backend *backend, int channel, struct cd_work *work);
 
@@ -144,10 +140,6 @@ cordee_status cd_cuda_expose(struct cd_backend *backend, int channel, cordee_dev
 
 /* Notes what a drain will have to wait for. */
 void cd_note_call(struct cd_cuda *cuda, const struct cd_command *command);
-
-/* Plans a call and launches its kernel, with nothing round it. */
-cordee_status cd_launch_call(struct cd_cuda *cuda, int channel, struct cd_work *work,
-                             CUstream stream);
 
 /* posts.c */
 cordee_status cd_cuda_post(struct cd_backend *backend, int channel, const struct cd_batch *batch,

@@ -23,12 +23,13 @@ enum cd_command_flags {
     CD_NO_EARLY_LAUNCH =
         128,           /* a hint: if it goes in bulk, the next kernel should not start early */
     CD_REPLAYED = 256, /* the host may not see it run, so it finds refusals in device memory */
-    CD_ASYNC = 512,    /* these three are the caller's flags */
+    CD_ASYNC = 512,    /* these four are the caller's flags */
     CD_UNORDERED = 1024,
     CD_MATCHED = 2048,
-    CD_SUBMITTED = 4096, /* it is resident, and its caller does not wait */
-    CD_FOLLOWS = 8192,   /* its gate is in host memory, and opens when earlier stream calls end */
-    CD_REFUSED = 16384,  /* it stands for a refused call, and is made only in a capture */
+    CD_SERIAL = 4096,
+    CD_SUBMITTED = 8192, /* it is resident, and its caller does not wait */
+    CD_FOLLOWS = 16384,  /* its gate is in host memory, and opens when earlier stream calls end */
+    CD_REFUSED = 32768,  /* it stands for a refused call, and is made only in a capture */
 };
 
 /* How a channel's executor treats calls. */

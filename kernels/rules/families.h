@@ -62,10 +62,12 @@ CD_SIGN(norm)
         cd_mix(cd_mix(cd_mix(0, norm->width), cd_float_bits(norm->epsilon)), norm->bias != 0);
 }
 
+/* With no operands it is the sum alone, and a second kernel sees to the rest. */
 CD_OUTPUT(norm)
 {
-    return cd_dense_output(index ? operands->norm.residual_out : command->out, command->out_bytes,
-                           index < 2);
+    if (index == 1 && command->operand_bytes)
+        return cd_dense_output(operands->norm.residual_out, command->out_bytes, true);
+    return cd_dense_output(command->out, command->out_bytes, index == 0);
 }
 
 /* With no root, every rank has been given every share's size. */

@@ -42,7 +42,7 @@ void cd_capture_refusal(struct cordee_group *group, int channel, const struct cd
 
     work.command = (struct cd_command){
         .signature = {.op = transfers ? CORDEE_OP_SENDRECV : CORDEE_OP_BARRIER, .tag = REFUSED_TAG},
-        .flags = CD_REFUSED | (refused->flags & CD_UNORDERED)};
+        .flags = CD_REFUSED | (refused->flags & (CD_UNORDERED | CD_SERIAL))};
     CD_EACH_RANK(pair, pairs)
         work.operands.transfers[work.command.transfers++] =
             (struct cd_transfer){.peer = (uint8_t)(pair / 2), .sending = pair % 2};

@@ -189,6 +189,18 @@ cordee_status cd_job_enter(struct cordee_group *group)
     return CORDEE_OK;
 }
 
+bool cd_job_uses_gpu(const uint8_t uuid[16])
+{
+    bool uses = false;
+
+    lock();
+    EACH_GROUP(each)
+        uses |= cd_load(&each->formed) && each->config.backend == CORDEE_BACKEND_CUDA &&
+                !memcmp(each->slot->uuid, uuid, sizeof(each->slot->uuid));
+    unlock();
+    return uses;
+}
+
 static void count_fault(struct cordee_group *group, bool faulted)
 {
     eventfd_t ignored;

@@ -13,6 +13,9 @@ struct cd_job_claim cd_job_propose(const struct cd_config *config);
 cordee_status cd_job_enter(struct cordee_group *group);
 void cd_job_leave(struct cordee_group *group);
 
+/* Whether a CUDA group whose set-up has ended has a rank on that GPU in this process. */
+bool cd_job_uses_gpu(const uint8_t uuid[16]);
+
 /* Once a tick. `end` is where the rank's waits in this group lead, or NULL if it has none. */
 void cd_job_tick(struct cordee_group *group, const struct cd_wait_end *end, uint64_t now);
 

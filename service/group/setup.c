@@ -36,6 +36,7 @@ struct proposal {
     uint32_t shrinkable;
     uint32_t room;      /* the part of that which it offers this group */
     uint32_t undecided; /* it may take a GPU of its own, and `uuid` is that of its first */
+    uint32_t is_later;  /* its process has another group on that GPU */
     uint8_t uuid[16];
     struct cd_job_claim job;
 };
@@ -50,12 +51,14 @@ static cordee_status open_backend(struct cordee_group *group)
     return ops->open(group->config.device, &group->backend);
 }
 
-static cordee_status agree_on_blocks(const struct proposal *all, struct cd_header *terms)
+static cordee_status agree_on_gpus(const struct proposal *all, struct cd_header *terms)
 {
     terms->max_blocks = UINT32_MAX;
+    terms->lean = true;
     for (uint32_t rank = 0; rank < terms->world_size; rank++) {
         uint32_t channels = 0;
 
+        terms->lean &= all[rank].is_later;
         for (uint32_t peer = 0; peer < terms->world_size; peer++)
             channels += memcmp(all[rank].uuid, all[peer].uuid, 16) ? 0 : terms->channels;
         uint32_t cap = cd_block_cap(all[rank].capacity, channels);
@@ -103,7 +106,7 @@ static cordee_status agree(const struct proposal *all, struct cd_header *terms)
             insistent = rank;
         }
     }
-    return terms->backend == CORDEE_BACKEND_CUDA ? agree_on_blocks(all, terms) : CORDEE_OK;
+    return terms->backend == CORDEE_BACKEND_CUDA ? agree_on_gpus(all, terms) : CORDEE_OK;
 }
 
 static cordee_status propose(struct cordee_group *group, struct cd_meeting *meeting,
@@ -112,6 +115,7 @@ static cordee_status propose(struct cordee_group *group, struct cd_meeting *meet
     if (opened == CORDEE_OK && !mine->undecided) {
         mine->capacity = group->backend->capacity;
         mine->room = cd_blocks_offer(group);
+        mine->is_later = cd_job_uses_gpu(group->backend->uuid);
         memcpy(mine->uuid, group->backend->uuid, sizeof(mine->uuid));
     }
     return cd_meeting_share(meeting, opened, mine, sizeof(*mine), all);

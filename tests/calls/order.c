@@ -105,6 +105,42 @@ TEST_IN(ON_STREAM, a_call_follows_one_whose_stream_is_gone)
     team_destroy(team);
 }
 
+/* A norm of many rows is two kernels. The first leaves sums in `out`, and the second zeros. */
+TEST_IN(ON_STREAM | ON_GRAPH, a_call_follows_all_of_a_norm_on_another_stream)
+{
+    const size_t rows = 1024, width = 512, bytes = rows * width * sizeof(float);
+    struct team *team = team_create(mode, 1, NULL);
+    struct rank *rank = team->ranks;
+    void *zeros = buffer_alloc(mode, bytes), *copy = buffer_alloc(mode, width);
+    cordee_norm norm = {.size = sizeof(norm),
+                        .type = CORDEE_F32,
+                        .rows = rows,
+                        .width = width,
+                        .in = words_of(mode, bytes, 0x40000000).at,
+                        .residual = zeros,
+                        .weight = zeros,
+                        .residual_out = words_of(mode, bytes, 0).at,
+                        .out = words_of(mode, bytes, 0).at};
+    cordee_call first = call_on(rank, gpu_stream(0), 0, NULL);
+    cordee_call second = call_on(rank, gpu_stream(1), 0, NULL);
+
+    buffer_fill(mode, zeros, 0, bytes);
+    buffer_fill(mode, copy, 0xff, width);
+    if (mode == MODE_GRAPH)
+        gpu_capture_begin(first.stream);
+    gpu_follow(second.stream, first.stream);
+    gpu_delay(first.stream, CORDEE_MS(30));
+    expect_ok(cordee_allreduce_norm(rank->group, &norm, &first));
+    expect_ok(cordee_allreduce(rank->group, offset_by(norm.out, bytes - width), copy, width,
+                               CORDEE_U8, CORDEE_SUM, &second));
+    gpu_follow(first.stream, second.stream);
+    if (mode == MODE_GRAPH)
+        gpu_replay(first.stream, gpu_capture_end(first.stream));
+    gpu_drain(first.stream);
+    ck_assert(buffer_is_all(mode, copy, 0, width));
+    team_destroy(team);
+}
+
 TEST_IN(ON_GRAPH, the_branches_of_a_graph_keep_the_order_of_their_capture)
 {
     struct team *team = team_create(mode, 2, NULL);

@@ -47,7 +47,7 @@ static const struct flaw flaws[] = {
     SET(BARRIER, call.size, 0, "size"),
     SET(BARRIER, call.driver, 7, "driver"),
     SET(BARRIER, call.channel, 1, "channel"),
-    SET(BARRIER, call.flags, 8, "flags"),
+    SET(BARRIER, call.flags, 16, "flags"),
     SET(BARRIER, call.timeout, UINT64_MAX, "timeout"),
     AIM(ALLREDUCE, call.gate, o.in, 1, "gate"),
     AIM(ALLREDUCE, call.done, o.in, 2, "done"),

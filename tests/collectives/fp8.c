@@ -47,11 +47,10 @@ TEST_WITHIN(300, ON_HOST | ON_STREAM, every_scaling_is_right_for_few_rows_and_ma
     }
 }
 
-/* A GPU holds a row of up to 10 KiB, or of 16, in registers. Two ranks swap rows, and more split
- * them. */
+/* A GPU holds a row of up to 32 KiB in registers. Two ranks swap rows, and more split them. */
 TEST_WITHIN(300, ON_STREAM, many_rows_are_right_at_each_width_that_registers_hold)
 {
-    static const size_t widths[] = {5120, 5248, 8192, 8320};
+    static const size_t widths[] = {5120, 5248, 16384, 16512};
 
     for (int ranks = 2; ranks <= 5; ranks += ranks - 1) {
         struct batch *batch =

@@ -51,6 +51,27 @@ TEST(what_a_round_sends_fits_the_scratch)
         }
 }
 
+TEST(a_lean_group_has_room_for_the_most_experts)
+{
+    for (uint32_t ranks = 1; ranks <= CORDEE_MAX_GPU_RANKS; ranks++) {
+        uint32_t peers = ranks > 1 ? ranks - 1 : 1;
+        struct cd_terms terms = {.ranks = ranks,
+                                 .max_blocks = CD_MAX_BLOCKS,
+                                 .bulk_blocks = CD_MAX_BLOCKS,
+                                 .bulk_bytes = CD_LEAN_BULK_BYTES / peers};
+        union cd_operands operands = {.experts = {.plan = {.layout = CORDEE_LAYOUT_EXPERT,
+                                                           .picks = CORDEE_MAX_PICKS,
+                                                           .payload_bytes = {KIB(14)}},
+                                                  .routing.slots = 64,
+                                                  .fewest = CORDEE_MAX_EXPERTS / ranks}};
+        struct cd_cargo cargo = cd_dispatch_cargo(&operands.experts);
+        struct cd_command command = {0};
+
+        cd_plan(&command, &operands, &terms, CORDEE_OP_DISPATCH);
+        ck_assert_uint_ge((uint64_t)command.slice * peers, cargo.preface + cargo.label + CD_UNIT);
+    }
+}
+
 static cordee_info agreed_info(const struct team *team)
 {
     cordee_info first = {.size = sizeof(first)}, its = first;

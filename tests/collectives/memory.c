@@ -27,6 +27,19 @@ static uint64_t region_file_bytes(const char *name)
     return (uint64_t)file.st_size;
 }
 
+TEST_WITHIN(300, ON_STREAM, a_later_group_is_lean_and_right)
+{
+    struct team *first = team_create(mode, 2, NULL);
+    struct batch *batch = batch_open(mode, 2, NULL);
+    uint64_t seed = 0;
+
+    ck_assert_uint_gt(info_of(first->groups[0]).scratch_bytes, MIB(32));
+    ck_assert_uint_le(info_of(batch->team->groups[0]).scratch_bytes, MIB(16));
+    batch_add_forms(batch, KIB(2300), &seed);
+    batch_close(batch);
+    team_destroy(first);
+}
+
 TEST_IN(BOTH_BACKENDS, scratch_and_region_stay_within_their_limits)
 {
     struct batch *batch = batch_open(mode, RANKS, NULL);

@@ -75,13 +75,14 @@ TEST_IN(ON_GRAPH, a_replay_behind_long_compute_never_pairs_across_a_reset)
 
 static cordee_status do_digest_inbox(struct rank *rank, struct mailbox *mailbox)
 {
-    size_t bytes = cd_pipe_at((uint32_t)rank->world_size, 0, 0, 0);
-    uint64_t *copy = test_alloc(bytes);
     cordee_device_handle handle;
     struct cd_descriptor descriptor;
 
     expect_ok(cordee_get_device_handle(rank->group, 0, CORDEE_DEVICE_PROTOCOL, &handle));
     gpu_copy(&descriptor, handle.channel, sizeof(descriptor));
+    size_t bytes = cd_inbox_bytes(descriptor.ranks, descriptor.bulk_bytes);
+    uint64_t *copy = test_alloc(bytes);
+
     gpu_copy(copy, descriptor.inboxes[rank->index], bytes);
     mailbox->value = 0;
     for (size_t i = 0; i < bytes / sizeof(*copy); i++)

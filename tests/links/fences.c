@@ -15,13 +15,13 @@ static struct load load;
 static void *symmetric[3];
 static cordee_symmetric handles[3];
 
-static void open_team(enum mode mode, int ranks)
+static void open_team(enum mode mode, int ranks, size_t bytes)
 {
     need_simulated_gpus(ranks);
     setenv("SIMULATED_SEED", "1", 0);
     team = team_create(mode, ranks, &(cordee_options){.link_gbs = 1, .max_blocks = 2});
-    load = load_of(team, BYTES);
-    share_buffers(team, BYTES, symmetric, handles);
+    load = load_of(team, bytes);
+    share_buffers(team, bytes, symmetric, handles);
 }
 
 static void run(issue_fn *issue)
@@ -85,15 +85,15 @@ static bool sums(void)
 
 TEST_IN(ON_STREAM, a_round_needs_its_fence_and_its_acquire)
 {
-    open_team(mode, 3);
+    open_team(mode, 3, BYTES);
     expect_needed(sums, "cuda/routines/call.cuh", "fence();", 0, SIM_GPU);
     expect_needed(sums, "cuda/routines/call.cuh", "acquire(flag)", 0, SIM_GPU);
 }
 
 static cordee_status issue_send(struct rank *rank, const cordee_call *call, void *unused)
 {
-    const cordee_transfer transfers[] = {{CORDEE_RECEIVE, 1, load.out[0], BYTES},
-                                         {CORDEE_SEND, 0, load.in[1], BYTES}};
+    const cordee_transfer transfers[] = {{CORDEE_RECEIVE, 1, load.out[0], load.bytes},
+                                         {CORDEE_SEND, 0, load.in[1], load.bytes}};
 
     cordee_ticket ticket = 0;
     cordee_call ticketed = *call;
@@ -112,9 +112,9 @@ static bool sends(void)
 
 TEST_IN(ON_STREAM, a_pipe_needs_its_fence_and_its_acquire)
 {
-    open_team(mode, 2);
+    open_team(mode, 2, KIB(100)); /* more than one move, since the last has other fences */
     expect_needed(sends, "cuda/routines/pipe.cuh", "fence();", 0, SIM_GPU);
-    expect_needed(sends, "cuda/routines/pipe.cuh", "acquire(&told->filled)", 0, SIM_GPU);
+    expect_needed(sends, "cuda/routines/pipe.cuh", "limit = acquire(", 0, SIM_GPU);
     /* Posted, so that the progress kernel moves them. */
     team->ranks[0].call.flags = team->ranks[1].call.flags = CORDEE_ASYNC;
     expect_needed(sends, "cuda/routines/pipe.cuh", "fence();", 0, SIM_GPU);
@@ -140,7 +140,7 @@ static bool puts_whole(void)
 /* GPU scope would do there, since the last block fences again. */
 TEST_IN(ON_STREAM, a_put_needs_each_blocks_fence)
 {
-    open_team(mode, 2);
+    open_team(mode, 2, BYTES);
     expect_needed(puts_whole, "cuda/routines/transfer.cuh", "every block's copy before", 1,
                   SIM_NO_SCOPE);
 }
@@ -167,7 +167,7 @@ static bool reads_in_place(void)
 
 TEST_IN(ON_STREAM, an_offer_needs_its_fence_and_its_acquire)
 {
-    open_team(mode, 2);
+    open_team(mode, 2, BYTES);
     second_reduction = CORDEE_SUM;
     expect_needed(reads_in_place, "cuda/routines/window.cuh", "what earlier kernels wrote", 0,
                   SIM_GPU);
@@ -200,7 +200,7 @@ static bool completes(void)
 
 TEST_IN(ON_RESIDENT, a_completion_needs_the_tallys_release_and_its_own_fence)
 {
-    open_team(mode, 2);
+    open_team(mode, 2, BYTES);
     gpu_use(0);
     load.out[0] = gpu_alloc(ALLOC_PINNED, BYTES);
     expect_needed(completes, "cuda/resident.cu", "add_release(", 0, SIM_NO_SCOPE);

@@ -180,6 +180,27 @@ TEST_IN(ON_GRAPH, without_graph_mixing_a_replay_waits_for_nothing)
     buffer_free(mode, words);
 }
 
+/* Two communicators pass a word along, in branches of a graph that nothing else orders. */
+TEST_IN(ON_GRAPH, the_implicit_launch_order_holds_across_communicators)
+{
+    setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", 1);
+    struct world first = world_create(mode, 1), second = world_create(mode, 1);
+    int32_t *words = words_from(mode, 1, 3);
+
+    gpu_capture_begin(gpu_stream(0));
+    gpu_follow(gpu_stream(1), gpu_stream(0));
+    gpu_delay(gpu_stream(0), CORDEE_MS(50));
+    sum(first.comms[0], words, words + 1, gpu_stream(0));
+    sum(second.comms[0], words + 1, words + 2, gpu_stream(1));
+    gpu_follow(gpu_stream(0), gpu_stream(1));
+    gpu_replay(gpu_stream(0), gpu_capture_end(gpu_stream(0)));
+    gpu_drain(gpu_stream(0));
+    expect_words(mode, words + 2, 1, 1);
+    world_destroy(&second);
+    world_destroy(&first);
+    buffer_free(mode, words);
+}
+
 TEST_IN(ON_STREAM, a_group_waits_for_each_of_its_streams_and_each_for_it)
 {
     struct world world = world_create(mode, 1);

@@ -127,8 +127,9 @@ void make_call(struct process *process, int index)
     cordee_call call = {.size = sizeof(call),
                         .channel = step->channel,
                         .driver = step->driver,
-                        .flags = step->flags |
-                                 (process->program->variant == UNORDERED ? CORDEE_UNORDERED : 0),
+                        .flags =
+                            step->flags | (process->program->variant == UNORDERED ? CORDEE_UNORDERED
+                                                                                  : CORDEE_SERIAL),
                         .stream = is_on_stream(step) ? stream_of(process, step) : NULL,
                         .tag = step->tag,
                         .ticket = step->ticketed ? &process->tickets[index] : NULL};

@@ -82,6 +82,27 @@ def test_streams_and_graphs(backend):
     case.run(2, "cuda", init={"backend": backend})
 
 
+def _branches_of_two_groups(rank, device):
+    x, branch = scalar(1), torch.cuda.Stream()
+    first, second = dist.new_group(device_id=GPU), dist.new_group(device_id=GPU)
+    keep_busy(0)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        branch.wait_stream(torch.cuda.current_stream())
+        keep_busy(0.2)
+        dist.all_reduce(x.add_(1), group=first)
+        with torch.cuda.stream(branch):
+            dist.all_reduce(x, group=second)
+        torch.cuda.current_stream().wait_stream(branch)
+    graph.replay()
+    assert x.item() == 8
+
+
+@routes
+def test_the_implicit_launch_order_holds_across_groups(backend, monkeypatch):
+    monkeypatch.setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1")
+    run_world(_branches_of_two_groups, 2, "cuda", timeout=30, init={"backend": backend})
+
+
 def _split(rank, device):
     from torch.distributed.device_mesh import init_device_mesh
 

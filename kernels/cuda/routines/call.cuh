@@ -196,9 +196,10 @@ struct Call {
 
     /*
      * Ends a round with the twins on `with`: tells them that this block's writes are complete and
-     * its reads so far over, and waits to be told the same. The whole block calls it.
+     * its reads so far over, and waits to be told the same. The whole block calls it. One that
+     * has yet to touch any scratch has nothing to order.
      */
-    CD_INLINE bool exchange_flags(uint32_t with)
+    CD_INLINE bool exchange_flags(uint32_t with, bool touched = true)
     {
         uint32_t peer = lane_id();
 
@@ -209,7 +210,8 @@ struct Call {
             const uint64_t *flag = &mark(rank, peer)->flag;
             uint64_t *told = &mark(peer, rank)->flag;
 
-            fence(); /* with the barrier, orders the whole block's accesses before what follows */
+            if (touched)
+                fence(); /* with the barrier, orders the block's accesses before what follows */
             poke(told, join(epoch, round));
             await_rank(peer, [&] {
                 uint64_t seen = acquire(flag);

@@ -75,6 +75,7 @@ struct cd_device_channel {
     uint64_t beat;              /* the watchdog's, as last read */
     uint64_t beat_seen;         /* when it was first read as that */
     uint32_t put_blocks;        /* that have done their part of a put */
+    uint32_t zeroed;            /* a call has zeroed its outputs, and so will every later one */
     struct cd_pair_totals pair_totals[CD_PAIRS] CD_LINE;
     struct cd_pipe_end pipe_ends[CD_PIPE_BLOCKS][CD_PAIRS] CD_LINE;
     uint32_t shifts[CD_PIPE_BLOCKS]; /* lingering progress kernels that have begun */
@@ -111,13 +112,14 @@ struct cd_pipe_mark {
 #define CD_PACKET_BYTES (1408 * 1024) /* per sender and parity, half of it data */
 /* Per round, over all senders. With the odd part, rounding costs 16 MiB no further round. */
 #define CD_BULK_BYTES ((8 * 1024 + 64) * 1024)
+#define CD_LEAN_BULK_BYTES ((2 * 1024 + 32) * 1024)
 
 /*
  * One rank's scratch for one channel. Peers write it and the owner reads it. After this come
  *
  *     packets[parity][sender]
- *     bulk[parity][block][parity of the round][sender, leaving out the owner]
  *     pipes[sender][block][slot]
+ *     bulk[parity][block][parity of the round][sender, leaving out the owner]
  *
  * where parity is the call's. No area is ever used for another's kind of data.
  */
@@ -138,20 +140,19 @@ CD_RULE uint32_t cd_packet_slice(uint32_t blocks)
     return CD_PACKET_BYTES / blocks / 128 * 128;
 }
 
-CD_RULE uint32_t cd_bulk_at(uint32_t ranks, uint32_t parity)
+CD_RULE uint32_t cd_pipes_at(uint32_t ranks, uint32_t sender)
 {
-    return cd_packets_at(ranks, 2, 0) + (ranks > 1 ? parity * 2 * CD_BULK_BYTES : 0);
+    return cd_packets_at(ranks, 2, 0) + sender * CD_PAIR_BYTES;
 }
 
-CD_RULE uint32_t cd_pipe_at(uint32_t ranks, uint32_t sender, uint32_t block, uint32_t slot)
+CD_RULE uint32_t cd_bulk_at(uint32_t ranks, uint32_t bulk_bytes, uint32_t parity)
 {
-    return cd_bulk_at(ranks, 2) +
-           ((sender * CD_PIPE_BLOCKS + block) * CD_PIPE_SLOTS + slot) * CD_PIPE_BYTES;
+    return cd_pipes_at(ranks, ranks) + parity * 2 * (ranks - 1) * bulk_bytes;
 }
 
-CD_RULE uint32_t cd_inbox_bytes(uint32_t ranks)
+CD_RULE uint32_t cd_inbox_bytes(uint32_t ranks, uint32_t bulk_bytes)
 {
-    return cd_pipe_at(ranks, ranks, 0, 0);
+    return cd_bulk_at(ranks, bulk_bytes, 2);
 }
 
 static_assert(sizeof(struct cd_descriptor) == 128, "half a warp loads it at once");

@@ -166,6 +166,7 @@ CD_OUTLINE bool give_up(Block &block, const cd_command &command, const cd_operan
     __syncthreads();
     if (threadIdx.x == 0) {
         settle(block, command, operands);
+        poke(&block.channel->zeroed, 1u);
         /* A block that found the channel failed never signs, so no peer succeeds anyway. */
         if (block.descriptor.mode == CD_MODE_RUN && !(command.flags & CD_TRIAL))
             outstay(block);

@@ -27,6 +27,10 @@ enum cd_routine {
     CD_ROUTINE_OFFERS,
     CD_ROUTINE_MARKOV,
     CD_ROUTINE_LOGITS,
+    CD_ROUTINE_REDUCE,
+    CD_ROUTINE_MOVE,
+    CD_ROUTINE_TRANSFER,
+    CD_ROUTINE_SMALL_TRANSFER,
     CD_ROUTINE_OTHER, /* those after it are the extra families' */
     CD_ROUTINE_DISPATCH,
     CD_ROUTINE_COMBINE,
@@ -62,11 +66,18 @@ CD_RULE unsigned cd_sum_index(uint32_t ranks, unsigned type)
 /* Of a block's stretch for each peer, through host memory: see stagger(). */
 #define CD_STAGED_SHARE (8 * 1024)
 
+/* The most of a transfer that one warp copies sooner than a block is steered to. */
+#define CD_SMALL_PIECE (12 * 1024)
+
 /* Blocks drift apart, so many of them would write to all peers at once after all. */
 #define CD_RING_BLOCKS 4
 
 /* The most chunks of a row that one warp keeps in registers. */
 #define CD_WIDE_DEPTH 3
+
+/* The kernel that normalises many rows: the chunks that a warp holds, and the largest block. */
+#define CD_ROW_DEPTH 4
+#define CD_ROW_THREADS 1024
 
 /* Rows to a block. A grid of one block ends sooner, and markov takes two warps a row. */
 #define CD_EXCHANGE_ROWS 4
@@ -136,6 +147,23 @@ CD_RULE bool cd_is_aligned_fp8(const cordee_norm *norm)
            !((uintptr_t)norm->q % 4);
 }
 
+/* Whether there are rows, and a block of that kernel can hold each. */
+CD_RULE bool cd_can_hold_rows(const cordee_norm *norm)
+{
+    return cd_is_aligned_norm(norm) && norm->rows - 1 < INT32_MAX &&
+           cd_norm_chunks(norm) - 1 < CD_ROW_DEPTH * CD_ROW_THREADS / 32;
+}
+
+/* Where a norm with FP8 leaves r for that kernel, or NULL if it must finish by itself. */
+CD_RULE void *cd_fp8_rows(const cordee_norm *norm)
+{
+    void *rows = norm->residual_out ? norm->residual_out : norm->out;
+    bool is_aligned =
+        cd_is_aligned_fp8(norm) && !(((uintptr_t)rows | (uintptr_t)norm->residual) % 16);
+
+    return norm->type != CORDEE_F32 && is_aligned && cd_can_hold_rows(norm) ? rows : NULL;
+}
+
 CD_RULE bool cd_is_aligned_dispatch(const struct cd_experts *x)
 {
     const cordee_routing *r = &x->routing;
@@ -165,8 +193,9 @@ struct cd_terms {
     uint32_t packet_limit; /* the most that a rank sends in one shot of packets, over all peers */
     uint32_t bulk_blocks;  /* enough to fill the link; more would only take SMs from the caller */
     bool staged;
-    bool fixed;      /* the grid is the caller's: exactly max_blocks */
-    bool shrinkable; /* a plan must suit any number of members, since a graph keeps it */
+    bool fixed;          /* the grid is the caller's: exactly max_blocks */
+    bool shrinkable;     /* a plan must suit any number of members, since a graph keeps it */
+    uint32_t slot_bytes; /* of a pipe */
 };
 
 /*
@@ -271,9 +300,8 @@ CD_PLAN(barrier)
     return CD_ROUTINE_SMALL_SUM;
 }
 
-CD_PLAN(sum)
+CD_RULE enum cd_routine cd_sum_routine(const struct cd_command *command)
 {
-    cd_plan_message(command, terms, command->bytes, true, 0);
     bool bulk = command->algorithm == CD_BULK;
     bool pulls = command->algorithm == CD_PACKETS_OR_PULL && command->flags & CD_SYMMETRIC;
 
@@ -282,6 +310,12 @@ CD_PLAN(sum)
     if (bulk && command->flags & CD_EXCEEDS_L2)
         return CD_ROUTINE_HUGE_SUM;
     return bulk || pulls ? CD_ROUTINE_BULK_SUM : CD_ROUTINE_SMALL_SUM;
+}
+
+CD_PLAN(sum)
+{
+    cd_plan_message(command, terms, command->bytes, true, 0);
+    return cd_sum_routine(command);
 }
 
 CD_PLAN(norm)
@@ -309,6 +343,22 @@ CD_PLAN(norm)
     return CD_ROUTINE_OTHER;
 }
 
+/*
+ * On a stream, a norm of many rows can be a sum's kernel and then one that waits for no peer, and
+ * so may have the whole GPU. Peers see no difference.
+ */
+CD_RULE void cd_plan_sum_of_norm(struct cd_command *command, const cordee_norm *norm,
+                                 const struct cd_terms *terms)
+{
+    enum cd_routine routine = cd_sum_routine(command);
+
+    if (routine == CD_ROUTINE_OTHER || !cd_can_hold_rows(norm))
+        return;
+    command->routine = (uint8_t)routine;
+    command->warps = (uint8_t)(cd_threads_of(routine, terms->ranks) / 32);
+    command->operand_bytes = 0;
+}
+
 CD_PLAN(tokens)
 {
     const cordee_tokens *tokens = &operands->exchange.tokens;
@@ -333,7 +383,7 @@ CD_PLAN(tokens)
 CD_PLAN(reduce)
 {
     cd_plan_message(command, terms, command->longest, false, 0);
-    return CD_ROUTINE_OTHER;
+    return CD_ROUTINE_REDUCE;
 }
 
 /* Where no rank knows the others' sizes, the grid cannot depend on them. */
@@ -343,14 +393,27 @@ CD_PLAN(move)
         cd_set_grid(command, terms, CD_BULK, terms->max_blocks, 0, CD_DATA_WARPS);
     else
         cd_plan_message(command, terms, command->longest, false, 0);
-    return CD_ROUTINE_OTHER;
+    return CD_ROUTINE_MOVE;
 }
 
 CD_PLAN(transfer)
 {
-    cd_set_grid(command, terms, CD_BULK, cd_pipe_blocks(terms->max_blocks), 0, CD_DATA_WARPS);
-    return CD_ROUTINE_OTHER;
+    uint32_t blocks = cd_pipe_blocks(terms->max_blocks), pairs = 0;
+    bool is_small = command->transfers && command->transfers <= CD_DATA_WARPS;
+
+    cd_set_grid(command, terms, CD_BULK, blocks, 0, CD_DATA_WARPS);
+    command->slice = terms->slot_bytes;
+    for (uint32_t i = 0; is_small && i < command->transfers; i++) {
+        const struct cd_transfer *transfer = &operands->transfers[i];
+        uint32_t pair = 1u << cd_pair_of(transfer->peer, transfer->sending);
+
+        is_small = !(pairs & pair) && cd_piece(transfer->bytes, blocks) <= CD_SMALL_PIECE;
+        pairs |= pair;
+    }
+    return is_small ? CD_ROUTINE_SMALL_TRANSFER : CD_ROUTINE_TRANSFER;
 }
+
+static_assert(CD_SMALL_PIECE <= CD_PAIR_BYTES / CD_PIPE_BLOCKS / CD_PIPE_SLOTS, "it fits a slot");
 
 CD_PLAN(signal)
 {
@@ -398,9 +461,12 @@ CD_RULE bool cd_plan_tiles(struct cd_command *command, const struct cd_terms *te
     if (bytes * rows <= (uint64_t)terms->packet_limit * (is_few ? 4 : 1) &&
         cd_set_tiles(command, terms, CD_PACKETS, blocks, slots, cargo))
         return is_few;
-    cd_set_tiles(command, terms, CD_BULK,
-                 (uint32_t)cd_least(cd_blocks_for(terms, bytes, 2048), terms->bulk_blocks), slots,
-                 cargo);
+    /* A round must have room for some of each row. */
+    uint32_t most = terms->bulk_bytes / (cargo.preface + cargo.label + cargo.copies * 256);
+
+    blocks =
+        (uint32_t)cd_least(cd_blocks_for(terms, bytes, 2048), cd_least(most, terms->bulk_blocks));
+    cd_set_tiles(command, terms, CD_BULK, blocks, slots, cargo);
     return false;
 }
 

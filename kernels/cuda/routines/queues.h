@@ -13,9 +13,9 @@
 
 #include "../../rules/command.h"
 
-#define CD_PIPE_BLOCKS 8
+#define CD_PIPE_BLOCKS 16
 #define CD_PIPE_SLOTS 4
-#define CD_PIPE_BYTES (32 * 1024)
+#define CD_MOST_SLOT_BYTES (32 * 1024)
 
 #define CD_PAIRS (2 * CORDEE_MAX_GPU_RANKS)
 
@@ -24,10 +24,27 @@ CD_RULE uint32_t cd_pair_of(uint32_t peer, uint32_t sending)
     return 2 * peer + sending;
 }
 
-/* Half the block cap, so that a batch or a wait, and a kernel that runs beside it, fit in it. */
+/*
+ * Half the block cap, so that a batch or a wait, and a kernel that runs beside it, fit in it. A
+ * power of two spares each transfer a division.
+ */
 CD_RULE uint32_t cd_pipe_blocks(uint32_t max_blocks)
 {
-    return max_blocks > 1 ? (uint32_t)cd_least(max_blocks / 2, CD_PIPE_BLOCKS) : 1;
+    uint32_t blocks = CD_PIPE_BLOCKS;
+
+    while (blocks > 1 && 2 * blocks > max_blocks)
+        blocks /= 2;
+    return blocks;
+}
+
+/* What a directed pair's pipes hold together. A transfer moves that much in a round trip. */
+#define CD_PAIR_BYTES (1024 * 1024)
+
+CD_RULE uint32_t cd_slot_bytes(uint32_t max_blocks)
+{
+    uint32_t each = CD_PAIR_BYTES / cd_pipe_blocks(max_blocks) / CD_PIPE_SLOTS;
+
+    return (uint32_t)cd_least(each / 128 * 128, CD_MOST_SLOT_BYTES);
 }
 
 /* Counts of transfers wrap at 31 bits. As a `behind`, one has this bit, and 0 means none at all. */

@@ -6,15 +6,21 @@
 #ifndef CORDEE_KERNELS_CUDA_SHARES_CUH
 #define CORDEE_KERNELS_CUDA_SHARES_CUH
 
-#include "fold.cuh"
-#include "window.cuh"
-#include "wire.cuh"
+#include "bulk.cuh"
 
 namespace cd
 {
 
-struct Shares {
-    CD_INLINE static void run(Call &call, const cd_operands &operands, bool)
+/* EITHER leaves out the sums' loops, so that the resident kernel compiles sooner. */
+enum ShareKind {
+    REDUCING,
+    MOVING,
+    EITHER
+};
+
+template <ShareKind KIND>
+struct Shares : NoPrefetch {
+    CD_INLINE static void run(Call &call, const cd_operands &operands, Ahead)
     {
         const cd_signature &how = call.command.signature;
 
@@ -32,7 +38,14 @@ struct Shares {
   private:
     CD_INLINE static bool reduces(const Call &call)
     {
-        return call.command.signature.reduction != 0;
+        return KIND == EITHER ? call.command.signature.reduction != 0 : KIND == REDUCING;
+    }
+
+    CD_INLINE static bool pushes(const Call &call)
+    {
+        const cd_signature &how = call.command.signature;
+
+        return !cd_op_has(how.op, CD_ROOTED) || (call.rank == how.root) != reduces(call);
     }
 
     /* Uneven all-to-all cuts each share by its own length, which both of its ends know. */
@@ -139,6 +152,27 @@ struct Shares {
         }
     }
 
+    /* Whether sum() can stand in for combine(). */
+    CD_INLINE static bool is_aligned_sum(const Call &call)
+    {
+        const cd_share &own = call.block.shares[call.rank];
+
+        return KIND == REDUCING && cd_is_plain_sum(&call.command.signature) &&
+               !((uintptr_t(own.send) | uintptr_t(own.receive) | own.send_bytes) % 16);
+    }
+
+    /* This rank's share lies so far into block.sources: `own` for its own. */
+    CD_INLINE static void sum(const Call &call, Step step, uint64_t own, uint64_t theirs)
+    {
+        Part out = step.received(call.rank);
+        Job job = {own, theirs, out.start, nullptr, call.ok ? out.bytes : 0};
+
+        with_type<ANY>(call.command.signature.type, [&](auto type) {
+            with_sum<ANY, decltype(type)::VALUE>(
+                call.ranks, [&](auto fold) { reduce<decltype(fold)>(call, job); });
+        });
+    }
+
     CD_INLINE static void copy_own(const Call &call)
     {
         const cd_share &own = call.block.shares[call.rank];
@@ -181,6 +215,16 @@ struct Shares {
     }
 
     template <class Wire>
+    CD_INLINE static void combine_staged(const Wire &wire, Step step)
+    {
+        if constexpr (Wire::WORDS == 2)
+            if (is_aligned_sum(wire.call))
+                return sum(wire.call, step, step.done, wire.offset_of(wire.call.round - 1));
+        combine(wire, step,
+                [&](uint32_t at, auto &units) { wire.template get<AnyReduction>(at, units); });
+    }
+
+    template <class Wire>
     CD_INLINE static void staged(const Wire &wire)
     {
         Call &call = wire.call;
@@ -193,6 +237,10 @@ struct Shares {
                 each(call, peers, [&](uint32_t peer) { pushed += step.sent(peer).bytes; });
                 wire.stagger(pushed);
             }
+            if (KIND == REDUCING && threadIdx.x < call.ranks)
+                call.block.sources[threadIdx.x] = threadIdx.x == call.rank
+                                                      ? step.sent(call.rank).start
+                                                      : wire.slot(call.rank, threadIdx.x, 0);
         }
         do {
             each(call, peers, [&](uint32_t peer) { push(wire, step, peer); });
@@ -200,11 +248,9 @@ struct Shares {
                 copy_own(call);
             if (step.done == 0 && call.members() + 1 != 1u << call.ranks)
                 zero_absent(call);
-            wire.complete(peers & call.peers);
+            wire.complete(peers & call.peers, step.done || pushes(call));
             if (reduces(call))
-                combine(wire, step, [&](uint32_t at, auto &units) {
-                    wire.template get<AnyReduction>(at, units);
-                });
+                combine_staged(wire, step);
             else
                 each(call, peers, [&](uint32_t peer) { receive(wire, step, peer); });
             step.done += step.limit;
@@ -217,10 +263,10 @@ struct Shares {
         Call &call = wire.call;
         cd_source source = cd_source_of(&call.command, call.rank);
         uint64_t start = call.block.index * call.command.piece;
-        auto from = [&](uint32_t peer) {
-            return call.block.sources[peer] + start +
-                   cd_source_offset(source, &shares[call.rank], &shares[peer]);
+        auto offset = [&](uint32_t peer) {
+            return start + cd_source_offset(source, &shares[call.rank], &shares[peer]);
         };
+        auto from = [&](uint32_t peer) { return call.block.sources[peer] + offset(peer); };
 
         copy_own(call);
         if (!reduces(call) && !is_control_warp())
@@ -229,7 +275,11 @@ struct Shares {
                      call.block.shares[peer].receive_bytes, data_warps());
             });
         for (Step step = {call.block.shares, 0, 1u << 30};
-             reduces(call) && step.done < call.command.piece; step.done += step.limit)
+             reduces(call) && step.done < call.command.piece; step.done += step.limit) {
+            if (uint64_t at = offset(call.rank) + step.done; is_aligned_sum(call)) {
+                sum(call, step, at, at);
+                continue;
+            }
             combine(wire, step, [&](uint32_t at, auto &units) {
 #pragma unroll
                 for (uint32_t peer = 0; peer < MAX_RANKS; peer++)
@@ -237,6 +287,7 @@ struct Shares {
                         units[peer] =
                             load<2>(from(peer) + step.done, at, step.sent(call.rank).bytes);
             });
+        }
         finish_reading(call);
     }
 };

@@ -110,79 +110,49 @@ struct TallBatch {
         });
     }
 
-    /*
-     * The whole block, for rows of up to D chunks a warp. A row stays in registers, and if there
-     * are enough, the next is loaded meanwhile.
-     */
-    template <uint32_t D, class Ops>
-    CD_INLINE void normalise_held(Ops ops, Quantiser quantiser, uint32_t *all_notes) const
+    /* The data warps. Writes r where the kernel that follows will find it. */
+    template <unsigned TYPE>
+    CD_INLINE void add_residual() const
     {
-        constexpr uint32_t STEP = CD_MAX_THREADS * 8, CHUNKS = D * STEP / CD_NORM_CHUNK;
-        static_assert(CHUNKS <= 2 * WARP, "a lane adds up two chunks");
-        const char *inbox = call.block.descriptor.inboxes[call.rank];
-        uint32_t at = threadIdx.x * 8, bytes = ops.row_bytes(), places[D] = {};
-        uint64_t arrived[D], own[D], residual[D];
-        float per_element = cd_norm_per_element(&norm);
-        auto each = [&](auto body) {
+        constexpr uint32_t D = 5;
+        NormOps<TYPE, true> ops = {norm};
+        const Unit<2> none = {cd_negative_zeros(TYPE), cd_negative_zeros(TYPE)};
+        auto add = [&](uint32_t item, uint32_t start, uint32_t end) {
+            uint32_t i = item % rows, owner = splits ? call.member(item / rows) : call.after(1);
+            uint64_t place = (first + i) * ops.row_bytes() + start_of(owner);
+            const char *arrived = call.peers ? sums_of(owner, call.round - 1) + i * share : nullptr;
+            const char *own = splits ? nullptr : input(i, owner);
+            const char *residual =
+                norm.residual ? static_cast<const char *>(norm.residual) + place : nullptr;
+            char *to =
+                static_cast<char *>(norm.residual_out ? norm.residual_out : norm.out) + place;
+
+            end = min(end, bytes_of(owner));
+            each_step<D>(start, end, [&](uint32_t column) {
+                Unit<2> terms[D][3];
+
 #pragma unroll
-            for (uint32_t k = 0; k < D; k++)
-                body(k, at + k * STEP);
+                for (uint32_t k = 0, at = column; k < D; k++, at += WARP_BYTES) {
+                    terms[k][0] = arrived && at < end ? load<2, true>(arrived, at, 0) : none;
+                    terms[k][1] = own && at < end ? load<2, true>(own, at, 0) : none;
+                    terms[k][2] = residual && at < end ? load<2, true>(residual, at, 0) : none;
+                }
+#pragma unroll
+                for (uint32_t k = 0, at = column; k < D && at < end; k++, at += WARP_BYTES) {
+                    Unit<2> r;
+
+#pragma unroll
+                    for (uint32_t w = 0; w < 2; w++)
+                        r.words[w] =
+                            add_pair(ops, add_pair(ops, terms[k][0].words[w], terms[k][1].words[w]),
+                                     terms[k][2].words[w]);
+                    store<true>(to, at, 0, r);
+                }
+            });
+            return true;
         };
-        auto fetch = [&](uint32_t i) {
-            uint64_t start = (first + i) * bytes;
 
-            each([&](uint32_t k, uint32_t at) {
-                arrived[k] =
-                    at < bytes ? load<1, true>(inbox + i * share, places[k], 0).words[0] : 0;
-                own[k] = splits ? 0 : ops.read(norm.in, start, at);
-                residual[k] = ops.read(norm.residual, start, at);
-            });
-        };
-
-        each([&](uint32_t k, uint32_t at) {
-            places[k] = at < bytes ? uint32_t(arrival(0, at) - inbox) : 0;
-        });
-        fetch(0);
-#pragma unroll 1
-        for (uint32_t i = 0; i < rows; i++) {
-            /* A warp can be one row ahead of another. */
-            uint32_t *notes = all_notes + i % 2 * 3 * WARP, largest[D] = {};
-            uint64_t start = (first + i) * bytes, r[D], weight[D];
-            float squares[D];
-
-            if (!splits)
-                each([&](uint32_t k, uint32_t) { arrived[k] = add_pair(ops, arrived[k], own[k]); });
-            each([&](uint32_t k, uint32_t) {
-                r[k] = ops.add_residual(arrived[k], residual[k], squares[k]);
-            });
-            each([&](uint32_t k, uint32_t at) {
-                note(notes, at, cd_float_bits(squares[k]));
-                ops.write(norm.residual_out, start, at, r[k]);
-            });
-            each([&](uint32_t k, uint32_t at) { weight[k] = ops.read(norm.weight, 0, at); });
-            if (D <= 5 && i + 1 < rows)
-                fetch(i + 1);
-            __syncthreads();
-            float second = lane_id() + WARP < CHUNKS ? cd_float(notes[lane_id() + WARP]) : 0;
-            float total = fold_in_halves(cd_fadd(cd_float(notes[lane_id()]), second));
-            float scale = cd_norm_scale(&norm, total, per_element);
-
-            each([&](uint32_t k, uint32_t at) {
-                ops.write(norm.out, start, at, r[k] = ops.scaled(r[k], weight[k], scale));
-            });
-            if (norm.scaling == CORDEE_SCALING_ROW) {
-                each([&](uint32_t k, uint32_t) {
-                    largest[0] = max(largest[0], cd_largest_in(ops.type(), r[k]));
-                });
-                note(notes + 2 * WARP, at, __reduce_max_sync(ALL_LANES, largest[0]));
-                __syncthreads();
-                largest[0] = __reduce_max_sync(
-                    ALL_LANES, notes[2 * WARP + lane_id() % (CD_MAX_THREADS / WARP)]);
-            }
-            quantiser.write(ops, first + i, at, STEP, bytes, r, largest);
-            if (D > 5 && i + 1 < rows)
-                fetch(i + 1);
-        }
+        each_span({0, 0, 0, share}, rows * (splits ? call.member_count() : 1), add);
     }
 
     /* The whole block. As in TallNorm, a team of warps takes each row. */
@@ -302,47 +272,47 @@ CD_INLINE uint32_t *chunk_notes()
 enum BatchStep {
     SCATTER,
     ADD_UP,
-    NORMALISE,
-    NORMALISE_HELD
+    ADD_RESIDUAL,
+    NORMALISE
 };
 
 /*
  * Each step is a function of its own. In one loop, the addresses of all would be worked out ahead
  * and take every register. The command and the operands must be in shared memory.
  */
-template <bool WHOLE, BatchStep STEP, uint32_t D = 0>
+template <bool WHOLE, BatchStep STEP>
 CD_OUTLINE void run_step(Block &block, const cd_command &command, const cordee_norm &norm,
                          uint32_t first, uint32_t rows, uint32_t round)
 {
     __builtin_assume(__isShared(&block) && __isShared(&command) && __isShared(&norm));
     Call call(block, command);
     TallBatch<WHOLE> batch = {call, norm, first, rows};
-    Quantiser quantiser;
 
     call.round = round;
-    if constexpr (STEP >= NORMALISE) {
-        quantiser.load(norm);
-        quantiser.invert();
-    }
-    if constexpr (STEP == SCATTER)
+    if constexpr (STEP == SCATTER) {
         batch.scatter();
-    else if constexpr (STEP == ADD_UP && WHOLE)
+    } else if constexpr (STEP == ADD_UP && WHOLE) {
         call.ranks <= 4 ? batch.template add_up<Sum<4, ANY>>()
                         : batch.template add_up<AnyGroupSum>();
-    else if constexpr (STEP == ADD_UP)
+    } else if constexpr (STEP == ADD_UP) {
         batch.template add_up<AnyGroupSum>();
-    else if constexpr (STEP == NORMALISE)
+    } else if constexpr (STEP == ADD_RESIDUAL) {
+        norm.type == CORDEE_BF16 ? batch.template add_residual<CORDEE_BF16>()
+                                 : batch.template add_residual<CORDEE_F16>();
+    } else {
+        Quantiser quantiser;
+
+        quantiser.load(norm);
+        quantiser.invert();
         with_ops<ANY, WHOLE, true>(
             norm, [&](auto ops) { batch.normalise(ops, quantiser, chunk_notes()); });
-    else if (norm.type == CORDEE_BF16)
-        batch.template normalise_held<D>(NormOps<CORDEE_BF16, true, true>{norm}, quantiser,
-                                         chunk_notes());
-    else
-        batch.template normalise_held<D>(NormOps<CORDEE_F16, true, true>{norm}, quantiser,
-                                         chunk_notes());
+    }
 }
 
-/* LEAN leaves out the loops for aligned rows, so that the resident kernel compiles sooner. */
+/*
+ * LEAN is for the resident kernel. It has no loops for aligned rows, and so compiles sooner, and
+ * leaves nothing to a second kernel.
+ */
 template <bool LEAN>
 struct TallFp8 : NoPrefetch {
     static constexpr bool PLAIN = true, EXTRA = true;
@@ -386,18 +356,12 @@ struct TallFp8 : NoPrefetch {
     CD_INLINE static void normalise(Call &call, const cordee_norm &norm, uint32_t first,
                                     uint32_t rows)
     {
-        if constexpr (!LEAN) {
-            uint32_t depth = uint32_t(cd_ceil_div(cd_norm_row_bytes(&norm), CD_MAX_THREADS * 8));
-            bool fits = call.peers && norm.type != CORDEE_F32 && cd_is_aligned_fp8(&norm);
-
-            if (fits && depth <= 5)
-                return run_step<true, NORMALISE_HELD, 5>(call.block, call.command, norm, first,
-                                                         rows, call.round);
-            if (fits && depth <= 8)
-                return run_step<true, NORMALISE_HELD, 8>(call.block, call.command, norm, first,
-                                                         rows, call.round);
-        }
-        run_step<false, NORMALISE>(call.block, call.command, norm, first, rows, call.round);
+        if (LEAN || !cd_fp8_rows(&norm))
+            run_step<false, NORMALISE>(call.block, call.command, norm, first, rows, call.round);
+        else if constexpr (!LEAN)
+            if (!is_control_warp())
+                run_step<true, ADD_RESIDUAL>(call.block, call.command, norm, first, rows,
+                                             call.round);
     }
 };
 

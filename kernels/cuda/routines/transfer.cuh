@@ -10,7 +10,7 @@ namespace cd
 {
 
 /* Its transfers are the operands, or else the cd_node_lists at command.in. */
-struct Transfers {
+struct Transfers : NoPrefetch {
     /* One pair's transfers, as its lane steers them. */
     struct Steering : Pipe {
         const cd_command &command;
@@ -22,16 +22,32 @@ struct Transfers {
         bool behind_posts = false;
 
         CD_INLINE Steering(Call &call, const cd_operands &operands)
-            : Pipe(call.block), command(call.command), operands(operands)
+            : Pipe(call.block, call.command.slice), command(call.command), operands(operands)
         {
             if (!exists())
                 return;
-            if (command.flags & CD_REPLAYED)
-                totals =
-                    peek(reinterpret_cast<const uint64_t *>(&block.channel->pair_totals[pair]));
+            load_totals();
             if (command.in)
                 node = load_link(&static_cast<const cd_node_lists *>(command.in)->first[pair]);
             begin_next();
+        }
+
+        /* For one that is alone on its pair. */
+        CD_INLINE Steering(Call &call, const cd_operands &operands, const cd_transfer &only)
+            : Pipe(call.block, call.command.slice, cd_pair_of(only.peer, only.sending)),
+              command(call.command), operands(operands), behind_posts(true)
+        {
+            load_totals();
+            transfer = only;
+            tag = command.signature.tag;
+            seek(0);
+        }
+
+        CD_INLINE void load_totals()
+        {
+            if (command.flags & CD_REPLAYED)
+                totals =
+                    peek(reinterpret_cast<const uint64_t *>(&block.channel->pair_totals[pair]));
         }
 
         CD_INLINE void begin_next()
@@ -49,30 +65,40 @@ struct Transfers {
                 transfer = operands.transfers[looked++];
                 unfinished = cd_pair_of(transfer.peer, transfer.sending) == pair;
             }
-            if (!unfinished)
-                return;
-            seek(0);
-            if (command.flags & CD_REPLAYED) {
-                transfer.behind = uint32_t(totals);
-                transfer.rejected = uint16_t(high(totals));
-            }
-            behind_posts = transfer.behind;
+            if (unfinished)
+                seek(0);
+            behind_posts = true;
         }
 
         CD_INLINE bool is_ready()
         {
-            if (behind_posts)
-                behind_posts = !cd_counted_to(uint32_t(acquire(&end()->posts)), transfer.behind);
+            /* First, so that its loads are in flight with that of `totals`. */
+            bool moves = can_move();
+
+            if (!behind_posts)
+                return moves;
+            if (command.flags & CD_REPLAYED) {
+                transfer.behind = uint32_t(totals);
+                transfer.rejected = uint16_t(high(totals));
+            }
+            if (!transfer.behind) {
+                behind_posts = false;
+                return moves;
+            }
+            behind_posts = !cd_counted_to(uint32_t(acquire(&end()->posts)), transfer.behind);
             return !behind_posts && can_move();
         }
 
-        CD_INLINE void advance()
+        /* True once the piece is through. */
+        CD_INLINE bool end_move()
         {
-            if (!commit())
-                return;
+            bool is_counted = !(command.flags & CD_REPLAYED);
+
+            if (!commit(is_counted && moving() == left))
+                return false;
             /* After commit()'s fence, so the post that is next finds the pipe as it was left. */
-            add(command.flags & CD_REPLAYED ? nullptr : &end()->batched, 1);
-            begin_next();
+            add(is_counted ? &end()->batched : nullptr, 1);
+            return true;
         }
     };
 
@@ -104,7 +130,7 @@ struct Transfers {
         return ready;
     }
 
-    CD_INLINE static void run(Call &call, const cd_operands &operands, bool)
+    CD_INLINE static void run(Call &call, const cd_operands &operands, Ahead)
     {
         Block &block = call.block;
         Steering steering(call, operands);
@@ -117,15 +143,51 @@ struct Transfers {
                 call.ok &= steering.prepare(move);
             if (steering.exists())
                 block.moves[steering.pair] = move;
-            if (threadIdx.x == 0)
-                call.ok = peek(&block.channel->descriptor.mode) == CD_MODE_RUN;
             if (!call.agree())
                 break;
+            /* Nothing that is copied counts before the commit, so the checks can run beside it. */
+            uint32_t mode = ready ? peek(&block.channel->descriptor.mode) : uint32_t(CD_MODE_RUN);
+            cd_signature sent = ready ? steering.load_signature() : cd_signature{};
+
             make_moves(block);
-            __syncthreads();
-            if (ready)
-                steering.advance();
+            call.ok = mode == CD_MODE_RUN && (!ready || steering.check(sent));
+            if (!call.agree())
+                break;
+            if (ready && steering.end_move())
+                steering.begin_next();
         }
+    }
+};
+
+/*
+ * A few transfers on different pairs, each of whose pieces fits in a slot. A warp sees each
+ * through, which takes far fewer instructions than steering them. Peers see no difference.
+ */
+struct SmallTransfers : NoPrefetch {
+    CD_INLINE static void run(Call &call, const cd_operands &operands, Ahead)
+    {
+        uint32_t warp = threadIdx.x / WARP;
+        bool takes = warp < call.command.transfers;
+        Transfers::Steering steering(call, operands, operands.transfers[takes ? warp : 0]);
+        bool ready = takes && steering.is_ready();
+        Move move = {};
+
+        if (!CD_LIKELY(__syncthreads_and(!takes || !steering.behind_posts)))
+            return Transfers::run(call, operands, {});
+        if (!takes)
+            return;
+        if (!ready)
+            call.await_rank(steering.peer(), [&] { return steering.can_move(); });
+        if (!(call.ok = __all_sync(ALL_LANES, call.ok && steering.prepare(move))))
+            return;
+        uint32_t mode = peek(&call.block.channel->descriptor.mode);
+        cd_signature sent = steering.load_signature();
+
+        copy(move.to, move.from, move.bytes, {lane_id(), WARP});
+        __syncwarp();
+        call.ok = __all_sync(ALL_LANES, mode == CD_MODE_RUN && steering.check(sent));
+        if (call.ok && lane_id() == 0)
+            steering.end_move();
     }
 };
 

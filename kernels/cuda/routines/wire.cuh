@@ -66,7 +66,7 @@ struct PacketWire {
         }
     }
 
-    CD_INLINE bool complete(uint32_t) const
+    CD_INLINE bool complete(uint32_t, bool = true) const
     {
         return call.ok;
     }
@@ -143,8 +143,9 @@ struct BulkWire {
     }
 
     CD_INLINE BulkWire(Call &call, uint32_t stride)
-        : call(call), start(cd_bulk_at(call.ranks, call.epoch % 2) +
-                            call.index * 2 * (call.ranks - 1) * call.command.slice),
+        : call(call),
+          start(cd_bulk_at(call.ranks, call.block.descriptor.bulk_bytes, call.epoch % 2) +
+                call.index * 2 * (call.ranks - 1) * call.command.slice),
           stride(stride)
     {
     }
@@ -196,9 +197,9 @@ struct BulkWire {
             continue;
     }
 
-    CD_INLINE bool complete(uint32_t with) const
+    CD_INLINE bool complete(uint32_t with, bool touched = true) const
     {
-        return call.exchange_flags(with);
+        return call.exchange_flags(with, touched);
     }
 
     template <class Fold, int N>
