@@ -18,7 +18,6 @@ logger = init_logger("vllm.cordee")
 
 # In vLLM's additional_config, which is part of the key of its cache of compiled graphs.
 _MOST_TOKENS = "cordee_fused_norm_tokens"
-_BREAK_EVEN = 32  # rows, beyond which a norm kernel of its own has been the faster
 
 
 def take_over(config: Any) -> None:
@@ -31,7 +30,7 @@ def take_over(config: Any) -> None:
     if not (wanted and model and isinstance(config.additional_config, dict)):
         return
     if most_bytes := passes.flashinfer_max_size(ranks):
-        tokens = min(_BREAK_EVEN, most_bytes // (model.get_hidden_size() * model.dtype.itemsize))
+        tokens = most_bytes // (model.get_hidden_size() * model.dtype.itemsize)
         config.additional_config[_MOST_TOKENS] = tokens
         if 1 < tokens < config.scheduler_config.max_num_batched_tokens:
             endpoints = {*(compilation.compile_ranges_endpoints or ()), tokens}
