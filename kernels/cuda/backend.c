@@ -55,7 +55,12 @@ static cordee_status allocate(struct cd_cuda *cuda)
     cuda->base.trial = cuda->pinned->trial;
     CD_TRY(CD_CU(cuMemAlloc, &state, state_bytes));
     cuda->state = cd_pointer(state);
-    return CD_CU(cuMemsetD32Async, state, 0, state_bytes / 4, cuda->control);
+    CD_TRY(CD_CU(cuMemsetD32Async, state, 0, state_bytes / 4, cuda->control));
+    cuda->pinned->waited = cuda->device->waited;
+    for (size_t channel = 0; channel < channels; channel++)
+        CD_TRY(CD_CU(cuMemcpyAsync, cd_address(&cuda->state->channels[channel].waited),
+                     cd_address(&cuda->pinned->waited), sizeof(CUdeviceptr), cuda->control));
+    return CORDEE_OK;
 }
 
 static cordee_status cuda_bind(struct cd_backend *backend)

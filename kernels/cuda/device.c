@@ -146,6 +146,8 @@ static cordee_status open_device(int ordinal, int count, struct cd_device *resul
 
     bool pushed = cd_device_enter(&device);
     cordee_status status = load_kernels(&device);
+    if (status == CORDEE_OK)
+        status = CD_CU(cuMemAlloc, &device.waited, sizeof(uint64_t));
     cd_device_leave(pushed);
     if (status == CORDEE_OK)
         *result = device;

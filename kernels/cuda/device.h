@@ -25,6 +25,7 @@ struct cd_device {
     CUfunction resident;
     CUfunction progress, follow;
     CUfunction probe;
+    CUdeviceptr waited; /* see cd_device_channel */
 };
 
 cordee_status cd_device_get(int ordinal, const struct cd_device **device);

@@ -8,7 +8,6 @@
 
 /* Of the kernel behind a post: long enough for the monitor to act. Others queue behind it. */
 #define FIRST_LINGER CORDEE_MS(2)
-#define REPLAY_PATIENCE CORDEE_SECONDS(1)
 
 /* Whoever launches for posts that it has not made holds the lock for reading. */
 static struct {
@@ -195,20 +194,17 @@ static bool is_launch_due(const struct cd_cuda_channel *state)
     return is_idle(state->background) || cd_now() - state->background_launched >= CD_RELIEF_PERIOD;
 }
 
-/*
- * A replay that has yet to begin may come to need a post. But it may also be behind a kernel's
- * first launch, which waits for all that run, and so it counts only for a while.
- */
 static bool is_urgent(const struct cd_cuda *cuda, const struct cd_cuda_channel *state)
 {
     return any_channel(cuda->device, waits_in_replay) ||
-           (cd_now() - state->background_launched < REPLAY_PATIENCE &&
+           (cd_now() - state->background_launched < CD_REPLAY_PATIENCE &&
             any_channel(cuda->device, cd_is_replaying));
 }
 
 bool cd_progress_tend(struct cd_cuda *cuda, int channel)
 {
     struct cd_cuda_channel *state = &cuda->channels[channel];
+    struct cd_board *board = &cuda->pinned->channels[channel].board;
 
     if (!cd_acquire(&state->posted))
         return false;
@@ -225,7 +221,8 @@ bool cd_progress_tend(struct cd_cuda *cuda, int channel)
         cd_progress_launch(cuda, &job, stream);
     }
     if (ready && is_urgent(cuda, state))
-        cd_add(&cuda->pinned->channels[channel].board.urges, 1);
+        cd_add(&board->urges, 1);
+    cd_add(&board->tends, ready);
     pthread_rwlock_unlock(&process.lock);
     return true;
 }

@@ -14,6 +14,9 @@ namespace cd
 /* A kernel holds up device synchronisation, cudaFree and lazy loading for as long as it runs. */
 constexpr uint64_t PARK_AFTER = 200000; /* ns */
 
+/* The monitor has missed several turns, and may be unable to launch a kernel's successor. */
+constexpr uint64_t SILENCE = CORDEE_MS(1);
+
 /* One lane's queue. */
 struct PostQueue : Pipe {
     using Pipe::Pipe;
@@ -159,8 +162,8 @@ class Progress
 
     /* The control warp's, the same in each lane. */
     struct Clock {
-        uint64_t busy, looked = busy, urged = 0, beat = 0, seen = busy;
-        uint32_t closed = 0, urges = 0;
+        uint64_t busy, looked = busy, urged = 0, tended = 0, beat = 0, seen = busy;
+        uint32_t closed = 0, urges = 0, tends = 0;
         bool closing = false; /* or the watchdog has stood still */
     };
 
@@ -213,12 +216,20 @@ class Progress
         /* The shuffles also put the other lanes' polls after that acquire. */
         clock.closed = __shfl_sync(ALL_LANES, clock.closed, 0);
         clock.closing = __any_sync(ALL_LANES, ending);
-        uint32_t urges =
-            job.lingers ? __shfl_sync(ALL_LANES, peek(&job.board->urges) - job.urges, 0) : 0;
+        if (job.lingers)
+            hear_monitor(job, clock);
+        __syncwarp();
+    }
+
+    CD_INLINE static void hear_monitor(const cd_progress &job, Clock &clock)
+    {
+        uint32_t urges = __shfl_sync(ALL_LANES, peek(&job.board->urges) - job.urges, 0);
+        uint32_t tends = __shfl_sync(ALL_LANES, peek(&job.board->tends), 0) | CD_COUNTED;
 
         clock.urged = urges != clock.urges ? clock.looked : clock.urged;
         clock.urges = urges;
-        __syncwarp();
+        clock.tended = clock.tends && tends != clock.tends ? clock.looked : clock.tended;
+        clock.tends = tends;
     }
 
     CD_INLINE bool is_done(const cd_progress &job, const PostQueue &queue) const
@@ -231,15 +242,19 @@ class Progress
     }
 
     /*
-     * Whether a lingering kernel stays. A call of its own channel can keep the monitor's, behind
-     * which nothing queues, while the monitor is blocked.
+     * Whether a lingering kernel stays. A thread that waits in the driver, perhaps for a replay
+     * that needs the post, keeps the monitor out. This kernel then goes by the GPU's waits itself.
      */
     CD_INLINE bool stays(const cd_progress &job, const PostQueue &queue, const Clock &clock,
                          uint64_t time) const
     {
-        bool is_needed = time - clock.busy < job.lingers || time - clock.urged < CD_LINGER ||
-                         (job.lingers == CD_LINGER && peek(&block.channel->claim));
+        bool is_needed = time - clock.busy < job.lingers || time - clock.urged < CD_LINGER;
 
+        /* The last wait may have been noted since `time`. */
+        if (!is_needed && clock.looked - clock.tended > SILENCE)
+            is_needed =
+                time - clock.busy < CD_REPLAY_PATIENCE ||
+                time + CD_REPLAY_PATIENCE - peek(block.channel->waited) < 2 * CD_REPLAY_PATIENCE;
         return __any_sync(ALL_LANES, is_needed && !clock.closing && queue.exists() &&
                                          peek(&queue.end()->phase) != CD_POST_NONE);
     }

@@ -7,8 +7,12 @@
 
 /* How often the monitor launches a kernel while its last has not ended. */
 #define CD_RELIEF_PERIOD CORDEE_MS(10)
-/* Longer than the monitor is ever away, unless a free or a load has blocked it. */
 #define CD_LINGER (3 * CD_RELIEF_PERIOD)
+/*
+ * A replay that has yet to begin may come to need a post. But it may also be behind a kernel's
+ * first launch, which waits for all that run, and so it counts only for so long.
+ */
+#define CD_REPLAY_PATIENCE CORDEE_SECONDS(1)
 
 /* It moves every pair's posts, and ends at the first of the conditions that is set and holds. */
 struct cd_progress {

@@ -22,6 +22,7 @@ struct cd_pinned {
     char trial[CD_COMMON_BYTES];
     struct cd_span spans[CD_PROBE_KINDS][CD_PROBE_TRIES][CD_MAX_BLOCKS];
     struct cd_device_window windows[CD_MAX_WINDOWS];
+    CUdeviceptr waited;
     struct {
         struct cd_descriptor descriptor;
         struct cd_cursor cursors[CD_MAX_BLOCKS];

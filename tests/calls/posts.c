@@ -80,6 +80,61 @@ TEST_IN(ON_STREAM, a_replay_that_waits_for_a_posts_receiver_does_not_hold_the_po
     }
 }
 
+/* Each of these may wait for the replay, and keep the monitor out of the driver meanwhile. */
+enum blocker {
+    FREE_MEMORY,
+    LOAD_KERNEL,
+    FREE_GRAPH,
+    BLOCKERS
+};
+
+static void send_while_the_driver_is_held(struct rank *rank, void *replays)
+{
+    expect_ok(rank_join(rank));
+    for (enum blocker blocker = 0; blocker < BLOCKERS; blocker++) {
+        struct words sum = words_of(rank->mode, 64, 1);
+        struct words large = words_of(rank->mode, LARGE, rank->index ? 0 : 5);
+        void *spare = gpu_alloc(ALLOC_PLAIN, 1 << 22);
+
+        test_context("blocker %d", blocker);
+        gpu_capture_begin(rank->stream);
+        expect_ok(sum_on(rank, sum, call_on(rank, rank->stream, 0, NULL)));
+        void *graph = gpu_capture_end(rank->stream);
+
+        if (rank->index) {
+            note_await(replays, blocker + 1);
+            /* The first is longer than a kernel stays for a replay that has not begun. */
+            cd_sleep(blocker ? LATE : CORDEE_MS(1300));
+            expect_ok(cordee_wait(rank->group, post(rank, CORDEE_RECEIVE, 0, large)));
+        } else {
+            gpu_delay(rank->stream, CORDEE_MS(50));
+            post(rank, CORDEE_SEND, 1, large);
+            gpu_delay(rank->stream, CORDEE_MS(50));
+            note_post(replays);
+        }
+        gpu_replay(rank->stream, graph);
+        if (blocker == LOAD_KERNEL)
+            gpu_run_new_kernel();
+        if (blocker != FREE_MEMORY)
+            gpu_graph_free(graph);
+        gpu_free(ALLOC_PLAIN, spare, 1 << 22);
+        expect_ok(cordee_flush(rank->group));
+        expect_words(large, 5, 1);
+        expect_words(sum, 2, 2);
+        if (blocker == FREE_MEMORY)
+            gpu_graph_free(graph);
+    }
+}
+
+TEST_IN(ON_STREAM, a_post_moves_while_its_process_waits_in_the_driver_for_a_replay)
+{
+    struct ranks ranks;
+
+    ranks_start(&ranks, mode, 2, &(cordee_options){.timeout = CORDEE_SECONDS(10)},
+                send_while_the_driver_is_held, test_shared(sizeof(uint32_t)));
+    ranks_finish(&ranks);
+}
+
 TEST_IN(BOTH_DRIVERS, a_pair_that_is_stuck_holds_up_no_other)
 {
     struct team *team = team_create(mode, 3, NULL);

@@ -28,7 +28,7 @@ static _Thread_local bool in_callback;
 static struct {
     struct jobs unended;
     struct job *queues[SIM_MAX_QUEUES]; /* the last job of each */
-    unsigned next_queue;
+    unsigned next_queue, holders;
 } gpus[SIM_MAX_GPUS];
 
 int sim_lock(void)
@@ -121,6 +121,22 @@ CUresult sim_await_context(CUcontext context)
     for (uint64_t goal = submitted; !TAILQ_EMPTY(unended) && TAILQ_FIRST(unended)->serial <= goal;)
         pthread_cond_wait(&ended, &mutex);
     return sim_ready();
+}
+
+CUresult sim_hold_context(CUcontext context)
+{
+    gpus[context->device].holders++;
+    CUresult result = sim_await_context(context);
+
+    gpus[context->device].holders--;
+    pthread_cond_broadcast(&ended);
+    return result;
+}
+
+void sim_await_holders(CUcontext context)
+{
+    while (gpus[context->device].holders)
+        pthread_cond_wait(&ended, &mutex);
 }
 
 /* The arguments' pointers are set only here, since a job may be a copy. */

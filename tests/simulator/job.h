@@ -78,6 +78,10 @@ void sim_submit(struct job *job, CUcontext context, unsigned queue);
 CUresult sim_await(struct job *job);
 CUresult sim_await_context(CUcontext context);
 
+/* As that, but meanwhile other threads get no further than sim_await_holders(). */
+CUresult sim_hold_context(CUcontext context);
+void sim_await_holders(CUcontext context);
+
 /* Runs a user object's destructor on a thread of its own, which may not call the driver. */
 void sim_call_back(CUhostFn function, void *argument);
 

@@ -100,6 +100,8 @@ CUresult sim_resolve(CUstream *stream)
 {
     CUcontext context;
 
+    if (sim_context(&context) == CUDA_SUCCESS)
+        sim_await_holders(context);
     if (!is_default(*stream)) {
         if ((uintptr_t)*stream - (uintptr_t)streams >= sizeof(streams) || !(*stream)->id)
             sim_misuse("a stream was used that is destroyed, or never was one");
@@ -175,7 +177,10 @@ CUresult cuCtxSynchronize(void)
     return sim_await_context(context);
 }
 
-/* cuMemFree() waits for every kernel, but a thread in the relaxed mode may call it in a capture. */
+/*
+ * cuMemFree() waits for every kernel, and holds up other threads' calls on streams meanwhile. But a
+ * thread in the relaxed mode may call it in a capture.
+ */
 CUresult sim_prepare_allocator(bool frees)
 {
     CUcontext context;
@@ -183,5 +188,5 @@ CUresult sim_prepare_allocator(bool frees)
     SIM_ENTER();
     SIM_TRY(sim_context(&context));
     SIM_TRY(sim_check_unsafe_call());
-    return frees ? sim_await_context(context) : CUDA_SUCCESS;
+    return frees ? sim_hold_context(context) : CUDA_SUCCESS;
 }

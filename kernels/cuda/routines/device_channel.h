@@ -83,7 +83,8 @@ struct cd_device_channel {
     struct cd_log log CD_LINE;
 
     uint32_t dismissals[CD_SERIALS]; /* see cd_progress */
-    uint32_t pace;                   /* ns for a MiB over the link */
+    uint64_t *waited; /* when any of the process's calls on this GPU was last in a long wait */
+    uint32_t pace;    /* ns for a MiB over the link */
 
     /* The resident kernel's: see resident.cu. */
     struct {

@@ -75,6 +75,7 @@ struct cd_node_lists {
 struct cd_board {
     struct cd_node_lists posted;
     uint32_t urges; /* the monitor keeps raising it while a lingering kernel should stay */
+    uint32_t tends; /* its turns with a post ready, which stop while a thread holds the driver */
 
     /* Kernels write the rest. */
     uint64_t ends[CD_PAIRS][CD_PIPE_BLOCKS]; /* posts that succeeded << 32 | posts that ended */

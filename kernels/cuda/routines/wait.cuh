@@ -92,6 +92,7 @@ struct Waiter {
         uint64_t beat = peek(&channel->beat), seen = peek(&channel->beat_seen);
         bool abandoned = is_abandoned(descriptor.heartbeat, beat, seen);
 
+        poke(channel->waited, now());
         poke(&channel->beat_seen, seen);
         poke(&channel->beat, beat);
         closed = uint32_t(acquire(&descriptor.alarm->closed));
