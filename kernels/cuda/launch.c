@@ -58,8 +58,10 @@ static cordee_status launch(struct cd_cuda *cuda, int channel, struct cd_work *w
     if (work->command.flags & CD_REFUSED && frontier.status == CU_STREAM_CAPTURE_STATUS_NONE)
         return CORDEE_OK;
     cd_note_call(cuda, &work->command);
-    if (frontier.status != CU_STREAM_CAPTURE_STATUS_NONE)
+    if (frontier.status != CU_STREAM_CAPTURE_STATUS_NONE) {
+        cd_progress_expect_replays(cuda, channel);
         return cd_capture_call(cuda, channel, &frontier, work, ticket);
+    }
     if (work->command.flags & CD_ASYNC) {
         CD_TRY(cd_fork(state, stream, &state->own));
         stream = state->own;

@@ -83,8 +83,10 @@ static cordee_status post(struct cd_cuda *cuda, int channel, const struct cd_bat
 
     CD_TRY(cd_frontier_of(batch->stream, &frontier));
     cd_note_call(cuda, batch->command);
-    if (frontier.status != CU_STREAM_CAPTURE_STATUS_NONE)
+    if (frontier.status != CU_STREAM_CAPTURE_STATUS_NONE) {
+        cd_progress_expect_replays(cuda, channel);
         return cd_capture_post(cuda, channel, &frontier, batch, ticket);
+    }
     CD_TRY(cd_own_stream(&state->beside));
     CD_TRY(cd_own_stream(&state->backgrounds[0]));
     /* A stream of another context fails here, while nothing has been queued. */

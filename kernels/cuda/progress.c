@@ -185,6 +185,27 @@ cordee_status cd_progress_start(struct cd_cuda *cuda, int channel, bool already_
     return cd_progress_launch(cuda, &job, cuda->channels[channel].beside);
 }
 
+void cd_progress_expect_replays(const struct cd_cuda *cuda, int channel)
+{
+    if (!cd_load(&process.posted) || may_replay(cuda, channel))
+        return;
+    pthread_rwlock_rdlock(&process.lock);
+    for (struct cd_cuda *other = cd_acquire(&process.ranks); other; other = other->next) {
+        for (int its = 0; its < other->base.region->channels && other->device == cuda->device;
+             its++) {
+            if (!cd_acquire(&other->channels[its].posted))
+                continue;
+            struct cd_progress job = parking_job(other, its, FIRST_LINGER);
+
+            job.lingers = FIRST_LINGER;
+            /* One that cannot be launched leaves its channel to the monitor. */
+            if (job.pairs)
+                cd_progress_launch(other, &job, other->channels[its].beside);
+        }
+    }
+    pthread_rwlock_unlock(&process.lock);
+}
+
 /*
  * A launch that has not ended may be lingering, or stuck in its hardware queue. If it is only busy,
  * the next shares its work.

@@ -34,6 +34,9 @@ cordee_status cd_progress_launch(const struct cd_cuda *cuda, struct cd_progress 
 /* With the channel's mutex: launches the kernel behind a post. */
 cordee_status cd_progress_start(struct cd_cuda *cuda, int channel, bool already_failed);
 
+/* Before a call is captured. If it is the first, the GPU's earlier posts get a lingering kernel. */
+void cd_progress_expect_replays(const struct cd_cuda *cuda, int channel);
+
 /* Whether a graph of the channel's calls has been launched, and has not ended. */
 bool cd_is_replaying(const struct cd_cuda *cuda, int channel);
 

@@ -135,6 +135,39 @@ TEST_IN(ON_STREAM, a_post_moves_while_its_process_waits_in_the_driver_for_a_repl
     ranks_finish(&ranks);
 }
 
+static void send_from_before_the_first_capture(struct rank *rank, void *unused)
+{
+    (void)unused;
+    expect_ok(rank_join(rank));
+    struct words sum = words_of(rank->mode, 64, 1);
+    struct words large = words_of(rank->mode, LARGE, rank->index ? 0 : 5);
+    void *spare = gpu_alloc(ALLOC_PLAIN, 1 << 22), *other = gpu_stream(2);
+
+    if (rank->index) {
+        cd_sleep(2 * LATE);
+        expect_ok(cordee_wait(rank->group, post(rank, CORDEE_RECEIVE, 0, large)));
+    } else {
+        gpu_delay(rank->stream, LATE); /* so the monitor finds nothing to do while it still can */
+        post(rank, CORDEE_SEND, 1, large);
+    }
+    gpu_capture_begin(other);
+    expect_ok(sum_on(rank, sum, call_on(rank, other, 0, NULL)));
+    gpu_replay(other, gpu_capture_end(other));
+    gpu_free(ALLOC_PLAIN, spare, 1 << 22);
+    expect_ok(cordee_flush(rank->group));
+    expect_words(large, 5, 1);
+    expect_words(sum, 2, 2);
+}
+
+TEST_IN(ON_STREAM, so_does_a_post_from_before_the_first_capture)
+{
+    struct ranks ranks;
+
+    ranks_start(&ranks, mode, 2, &(cordee_options){.timeout = CORDEE_SECONDS(10)},
+                send_from_before_the_first_capture, NULL);
+    ranks_finish(&ranks);
+}
+
 TEST_IN(BOTH_DRIVERS, a_pair_that_is_stuck_holds_up_no_other)
 {
     struct team *team = team_create(mode, 3, NULL);
