@@ -93,8 +93,7 @@ cordee_status cd_launch_rows(struct cd_cuda *cuda, int channel, const struct cd_
     const struct cd_device_channel *on_device = &cuda->state->channels[channel];
     cordee_norm norm = work->operands.norm;
     unsigned threads = 32 * (unsigned)cd_ceil_div(cd_norm_chunks(&norm), CD_ROW_DEPTH);
-    /* A grid that starts early holds its place while the sum waits, so it must fit the block cap.
-     */
+    /* A grid that starts early holds its place while the sum waits, so it must fit the cap. */
     bool early = cuda->device->has_pdl && norm.rows <= cuda->terms.max_blocks &&
                  threads <= CD_ROW_THREADS / 2;
 
