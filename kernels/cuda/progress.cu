@@ -21,22 +21,27 @@ constexpr uint64_t SILENCE = CORDEE_MS(1);
 struct PostQueue : Pipe {
     using Pipe::Pipe;
 
+    /* By the last take(). The phase cannot tell: another kernel clears it between two posts. */
+    bool vacant = false;
+
     /* Claims the pipe, if its post can go on. `stopped` if the channel is muted or has failed. */
     CD_INLINE bool take(const cd_progress &job, bool looks, bool stopped, uint32_t closed)
     {
         cd_pipe_end *own = end();
 
-        if (!looks && !peek(&own->phase) &&
-            cd_counted_to(uint32_t(peek(&own->posts)), job.made[pair]))
+        vacant = !looks && !peek(&own->phase) &&
+                 cd_counted_to(uint32_t(peek(&own->posts)), job.made[pair]);
+        if (vacant)
             return false;
         if (atomicCAS(reinterpret_cast<unsigned long long *>(&own->claim), 0, 1))
             return false;
         acquire(&own->claim);
         if (own->phase == CD_POST_NONE)
             begin_next(job);
+        vacant = own->phase == CD_POST_NONE;
         transfer = own->transfer;
         tag = own->tag;
-        if (own->phase != CD_POST_NONE && stopped)
+        if (!vacant && stopped)
             return true;
         if (own->phase == CD_POST_MOVING && has_turn()) {
             if (can_move()) {
@@ -255,8 +260,8 @@ class Progress
             is_needed =
                 time - clock.busy < CD_REPLAY_PATIENCE ||
                 time + CD_REPLAY_PATIENCE - peek(block.channel->waited) < 2 * CD_REPLAY_PATIENCE;
-        return __any_sync(ALL_LANES, is_needed && !clock.closing && queue.exists() &&
-                                         peek(&queue.end()->phase) != CD_POST_NONE);
+        return __any_sync(ALL_LANES,
+                          is_needed && !clock.closing && queue.exists() && !queue.vacant);
     }
 
     /* The control warp. With MOVE, the lanes that hold their pipes have written block.moves. */

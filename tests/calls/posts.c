@@ -168,6 +168,57 @@ TEST_IN(ON_STREAM, so_does_a_post_from_before_the_first_capture)
     ranks_finish(&ranks);
 }
 
+#define ROUNDS 24
+
+/* The stream's wait brings a second kernel, which moves the first post and leaves after it. */
+static void receive_two_while_the_driver_is_held(struct rank *rank, void *replays)
+{
+    expect_ok(rank_join(rank));
+    cordee_direction way = rank->index ? CORDEE_SEND : CORDEE_RECEIVE;
+    struct words sum = words_of(rank->mode, 64, 1);
+    void *other = gpu_stream(2);
+
+    gpu_capture_begin(rank->stream);
+    expect_ok(sum_on(rank, sum, call_on(rank, rank->stream, 0, NULL)));
+    void *graph = gpu_capture_end(rank->stream);
+
+    for (uint32_t round = 1; round <= ROUNDS; round++) {
+        struct words first = words_of(rank->mode, LARGE, rank->index ? 5 : 0);
+        struct words second = words_of(rank->mode, LARGE, rank->index ? 9 : 0);
+        void *spare = gpu_alloc(ALLOC_PLAIN, 1 << 22);
+
+        if (rank->index) {
+            note_await(replays, round);
+            cd_sleep(CORDEE_MS(20));
+        }
+        cordee_ticket early = post(rank, way, !rank->index, first);
+        cordee_ticket late = post(rank, way, !rank->index, second);
+
+        if (rank->index)
+            expect_ok(cordee_wait(rank->group, late));
+        else
+            expect_ok(cordee_stream_wait(rank->group, early, other));
+        gpu_replay(rank->stream, graph);
+        if (!rank->index)
+            note_post(replays);
+        gpu_free(ALLOC_PLAIN, spare, 1 << 22);
+        expect_ok(cordee_flush(rank->group));
+        expect_words(first, 5, 1);
+        expect_words(second, 9, 1);
+    }
+    expect_words(sum, 1 << ROUNDS, 1 << ROUNDS);
+    gpu_graph_free(graph);
+}
+
+TEST_IN(ON_STREAM, so_does_a_post_behind_one_that_a_stream_waits_for)
+{
+    struct ranks ranks;
+
+    ranks_start(&ranks, mode, 2, &(cordee_options){.timeout = CORDEE_SECONDS(10)},
+                receive_two_while_the_driver_is_held, test_shared(sizeof(uint32_t)));
+    ranks_finish(&ranks);
+}
+
 TEST_IN(BOTH_DRIVERS, a_pair_that_is_stuck_holds_up_no_other)
 {
     struct team *team = team_create(mode, 3, NULL);
