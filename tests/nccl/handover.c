@@ -198,11 +198,18 @@ TEST(an_abort_ends_nccls_set_up_too)
     expect_usage(before);
 }
 
-static void join_and_leave(struct rank *rank, void *id)
+struct meeting {
+    ncclUniqueId id;
+    uint32_t has_id;
+};
+
+static void join_and_leave(struct rank *rank, void *context)
 {
+    struct meeting *meeting = context;
     ncclComm_t comm;
 
-    expect_nccl(ncclCommInitRank(&comm, 1, *(ncclUniqueId *)id, rank->index));
+    note_await(&meeting->has_id, 1);
+    expect_nccl(ncclCommInitRank(&comm, 1, meeting->id, rank->index));
     expect_nccl(ncclCommDestroy(comm));
 }
 
@@ -219,15 +226,17 @@ static void make_and_destroy(int id_count)
 
 TEST(ids_leave_no_thread_or_socket_in_the_installed_nccl)
 {
+    struct meeting *meeting = test_shared(sizeof(*meeting));
     struct ranks ranks;
-    ncclUniqueId id;
 
     use_installed_nccl(mode);
-    expect_nccl(ncclGetUniqueId(&id));
+    /* Before NCCL's thread starts: a child would inherit the locks that it holds in ASan. */
+    ranks_start(&ranks, mode, 1, NULL, join_and_leave, meeting);
+    expect_nccl(ncclGetUniqueId(&meeting->id));
     struct usage one_id = usage_now();
 
     /* Its maker is none of its ranks, and finds out when it makes the next. */
-    ranks_start(&ranks, mode, 1, NULL, join_and_leave, &id);
+    note_post(&meeting->has_id);
     ranks_finish(&ranks);
     for (int i = 0; i < 20; i++)
         make_and_destroy(1 + i % 2);
@@ -247,11 +256,6 @@ TEST(the_installed_nccl_refuses_a_handle_of_cordees)
     world_check(&world);
     world_destroy(&world);
 }
-
-struct meeting {
-    ncclUniqueId id;
-    uint32_t has_id;
-};
 
 /* Rank 0 makes the id, since a process that has used CUDA cannot fork ranks. */
 static void come_after_two_seconds(struct rank *rank, void *context)
