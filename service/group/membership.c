@@ -8,14 +8,17 @@
 #include "shm/error.h"
 #include "shm/latch.h"
 
-/* Its process has gone, or must go before the place can be filled. */
-static bool is_lost(const struct cd_region *region, int rank)
+/* A fault if its process has gone, or must go before the place can be filled. */
+static cordee_status loss_of(const struct cd_region *region, int rank)
 {
     const struct cd_slot *slot = cd_slot(region, rank);
 
+    if (!cd_rank_lives(region, rank))
+        return CORDEE_FAULT_PEER_DEAD;
     /* In this order: a newcomer leaves its state only after it has become a member. */
-    return !cd_rank_lives(region, rank) || cd_load(&slot->poisoned) ||
-           (!cd_is_newcomer(slot) && cd_is_absent(region, rank));
+    if (cd_load(&slot->poisoned) || (!cd_is_newcomer(slot) && cd_is_absent(region, rank)))
+        return CORDEE_FAULT_POISONED;
+    return CORDEE_OK;
 }
 
 uint64_t cd_unavailable(const struct cordee_group *group)
@@ -27,7 +30,7 @@ uint64_t cd_unavailable(const struct cordee_group *group)
         const struct cd_slot *slot = cd_slot(region, rank);
         bool warms_up = cd_is_newcomer(slot) && !(cd_load(&slot->replaces) & CD_RECOVERS);
 
-        ranks |= warms_up || is_lost(region, rank) ? cd_bit(rank) : 0;
+        ranks |= warms_up || loss_of(region, rank) != CORDEE_OK ? cd_bit(rank) : 0;
     }
     return ranks & ~cd_bit(group->config.rank);
 }
@@ -37,12 +40,12 @@ cordee_status cd_check_covered(const struct cordee_group *group, uint64_t absent
     const struct cd_region *region = &group->region;
 
     CD_EACH_RANK(rank, cd_all_ranks(region->world_size) & ~absent) {
-        bool lives = cd_rank_lives(region, rank);
+        cordee_status loss = loss_of(region, rank);
 
-        if (is_lost(region, rank))
-            return cd_fail(lives ? CORDEE_FAULT_POISONED : CORDEE_FAULT_PEER_DEAD,
-                           "rank %d of group %s %s, so the shrink must exclude it too", rank,
-                           group->config.name, lives ? "is poisoned" : "has gone");
+        if (loss != CORDEE_OK)
+            return cd_fail(loss, "rank %d of group %s %s, so the shrink must exclude it too", rank,
+                           group->config.name,
+                           loss == CORDEE_FAULT_POISONED ? "is poisoned" : "has gone");
     }
     return CORDEE_OK;
 }
@@ -86,7 +89,7 @@ static bool swap_absent(const struct cordee_group *group, uint64_t absent)
 static bool has_survivor(const struct cd_region *region)
 {
     CD_EACH_RANK(rank, cd_members(region))
-        if (!is_lost(region, rank))
+        if (loss_of(region, rank) == CORDEE_OK)
             return true;
     return false;
 }
