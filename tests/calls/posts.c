@@ -27,6 +27,16 @@ TEST_IN(BOTH_DRIVERS, either_end_moves_with_no_further_call_from_its_poster)
     team_destroy(team);
 }
 
+/* Two processes, whose context is a note. */
+static void run_pair(enum mode mode, ranks_fn *body)
+{
+    struct ranks ranks;
+
+    ranks_start(&ranks, mode, 2, &(cordee_options){.timeout = CORDEE_SECONDS(10)}, body,
+                test_shared(sizeof(uint32_t)));
+    ranks_finish(&ranks);
+}
+
 #define QUEUES 4
 
 static void send_behind_a_replay(struct rank *rank, void *replays)
@@ -71,12 +81,8 @@ TEST_IN(ON_STREAM, a_replay_that_waits_for_a_posts_receiver_does_not_hold_the_po
     static const char *const queues[] = {"4", "1"};
 
     for (size_t i = 0; i < COUNT_OF(queues); i++) {
-        struct ranks ranks;
-
         test_choose_queues(queues[i]);
-        ranks_start(&ranks, mode, 2, &(cordee_options){.timeout = CORDEE_SECONDS(10)},
-                    send_behind_a_replay, test_shared(sizeof(uint32_t)));
-        ranks_finish(&ranks);
+        run_pair(mode, send_behind_a_replay);
     }
 }
 
@@ -128,11 +134,7 @@ static void send_while_the_driver_is_held(struct rank *rank, void *replays)
 
 TEST_IN(ON_STREAM, a_post_moves_while_its_process_waits_in_the_driver_for_a_replay)
 {
-    struct ranks ranks;
-
-    ranks_start(&ranks, mode, 2, &(cordee_options){.timeout = CORDEE_SECONDS(10)},
-                send_while_the_driver_is_held, test_shared(sizeof(uint32_t)));
-    ranks_finish(&ranks);
+    run_pair(mode, send_while_the_driver_is_held);
 }
 
 static void send_from_before_the_first_capture(struct rank *rank, void *unused)
@@ -161,11 +163,7 @@ static void send_from_before_the_first_capture(struct rank *rank, void *unused)
 
 TEST_IN(ON_STREAM, so_does_a_post_from_before_the_first_capture)
 {
-    struct ranks ranks;
-
-    ranks_start(&ranks, mode, 2, &(cordee_options){.timeout = CORDEE_SECONDS(10)},
-                send_from_before_the_first_capture, NULL);
-    ranks_finish(&ranks);
+    run_pair(mode, send_from_before_the_first_capture);
 }
 
 #define ROUNDS 24
@@ -212,11 +210,7 @@ static void receive_two_while_the_driver_is_held(struct rank *rank, void *replay
 
 TEST_IN(ON_STREAM, so_does_a_post_behind_one_that_a_stream_waits_for)
 {
-    struct ranks ranks;
-
-    ranks_start(&ranks, mode, 2, &(cordee_options){.timeout = CORDEE_SECONDS(10)},
-                receive_two_while_the_driver_is_held, test_shared(sizeof(uint32_t)));
-    ranks_finish(&ranks);
+    run_pair(mode, receive_two_while_the_driver_is_held);
 }
 
 TEST_IN(BOTH_DRIVERS, a_pair_that_is_stuck_holds_up_no_other)
