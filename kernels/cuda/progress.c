@@ -16,6 +16,12 @@ static struct {
     uint32_t posted;
 } process = {.lock = PTHREAD_RWLOCK_INITIALIZER};
 
+/* With the lock. Every channel of every rank that this process has on a device. */
+#define EACH_CHANNEL(rank, channel, on)                                                            \
+    for (struct cd_cuda *rank = cd_acquire(&process.ranks); rank; rank = rank->next)               \
+        for (int channel = 0; rank->device == (on) && channel < rank->base.region->channels;       \
+             channel++)
+
 static bool lock_by(uint64_t deadline)
 {
     struct timespec until = cd_timespec(deadline);
@@ -124,10 +130,9 @@ static bool has_ready_post(struct cd_cuda *cuda, int channel)
 /* With the process's lock. Whether the test holds for any channel on the device. */
 static bool any_channel(const struct cd_device *device, bool (*test)(const struct cd_cuda *, int))
 {
-    for (const struct cd_cuda *rank = cd_acquire(&process.ranks); rank; rank = rank->next)
-        for (int channel = 0; channel < rank->base.region->channels; channel++)
-            if (rank->device == device && test(rank, channel))
-                return true;
+    EACH_CHANNEL(rank, channel, device)
+        if (test(rank, channel))
+            return true;
     return false;
 }
 
@@ -190,18 +195,15 @@ void cd_progress_expect_replays(const struct cd_cuda *cuda, int channel)
     if (!cd_load(&process.posted) || may_replay(cuda, channel))
         return;
     pthread_rwlock_rdlock(&process.lock);
-    for (struct cd_cuda *other = cd_acquire(&process.ranks); other; other = other->next) {
-        for (int its = 0; its < other->base.region->channels && other->device == cuda->device;
-             its++) {
-            if (!cd_acquire(&other->channels[its].posted))
-                continue;
-            struct cd_progress job = parking_job(other, its, FIRST_LINGER);
+    EACH_CHANNEL(other, its, cuda->device) {
+        if (!cd_acquire(&other->channels[its].posted))
+            continue;
+        struct cd_progress job = parking_job(other, its, FIRST_LINGER);
 
-            job.lingers = FIRST_LINGER;
-            /* One that cannot be launched leaves its channel to the monitor. */
-            if (job.pairs)
-                cd_progress_launch(other, &job, other->channels[its].beside);
-        }
+        job.lingers = FIRST_LINGER;
+        /* One that cannot be launched leaves its channel to the monitor. */
+        if (job.pairs)
+            cd_progress_launch(other, &job, other->channels[its].beside);
     }
     pthread_rwlock_unlock(&process.lock);
 }
@@ -270,18 +272,16 @@ void cd_escort(struct cd_cuda *cuda, int channel, CUstream stream, bool moves_ow
 
     escorts->count = 0;
     escorts->locked = cd_load(&process.posted) && !pthread_rwlock_rdlock(&process.lock);
-    for (struct cd_cuda *other = escorts->locked ? cd_acquire(&process.ranks) : NULL; other;
-         other = other->next) {
-        for (int its = 0; its < other->base.region->channels && other->device == cuda->device;
-             its++) {
-            if (!cd_acquire(&other->channels[its].posted) || escorts->count == CD_MAX_ESCORTS ||
-                (moves_own && other == cuda && its == channel))
-                continue;
-            struct cd_progress job = cd_progress_job(other, its);
+    if (!escorts->locked)
+        return;
+    EACH_CHANNEL(other, its, cuda->device) {
+        if (!cd_acquire(&other->channels[its].posted) || escorts->count == CD_MAX_ESCORTS ||
+            (moves_own && other == cuda && its == channel))
+            continue;
+        struct cd_progress job = cd_progress_job(other, its);
 
-            if (job.pairs && (escorts->count || cd_cu.cuEventRecord(fork, stream) == CUDA_SUCCESS))
-                add_escort(other, its, fork, escorts, &job);
-        }
+        if (job.pairs && (escorts->count || cd_cu.cuEventRecord(fork, stream) == CUDA_SUCCESS))
+            add_escort(other, its, fork, escorts, &job);
     }
 }
 

@@ -43,12 +43,13 @@ struct Totals {
 };
 
 /* One round, as a data warp sees it. */
-template <bool FAST>
+template <RowKind KIND>
 struct CombineRound {
+    static constexpr bool ALIGNED = RowWire<KIND>::ALIGNED;
     /* Units of a row that a thread has in flight as it sends and adds, and rows added at once. */
-    static constexpr uint32_t SENT = FAST ? 16 : 2, D = FAST ? 4 : 1, GROUP = FAST ? 2 : 4;
+    static constexpr uint32_t SENT = ALIGNED ? 16 : 2, D = ALIGNED ? 4 : 1, GROUP = ALIGNED ? 2 : 4;
 
-    RowWire<FAST> wire;
+    RowWire<KIND> wire;
     const cd_experts &x;
     const cd_walk &walk;
     bool in_place;
@@ -74,7 +75,7 @@ struct CombineRound {
                 each_step<SENT>(start, end, [&](uint32_t column) {
                     char *place = to + cd_row_at(&walk, token, copy, column);
 
-                    move_units<SENT, FAST>(
+                    move_units<SENT, ALIGNED>(
                         row + column, cd_combined_bytes(&x) - column, 0, WARP_BYTES,
                         max(end, column) - column,
                         [&](uint32_t at, Unit<2> unit) { wire.put(place + at, unit); });
@@ -107,9 +108,9 @@ struct CombineRound {
 #pragma unroll
                 for (uint32_t i = 0, at = 0; i < D; i++, at += WARP_BYTES)
                     if (column + at < end)
-                        store<FAST>(out + column, at, bytes - column, totals[i].rounded());
+                        store<ALIGNED>(out + column, at, bytes - column, totals[i].rounded());
             });
-            return FAST || __all_sync(ALL_LANES, wire.call.ok);
+            return ALIGNED || __all_sync(ALL_LANES, wire.call.ok);
         });
     }
 
@@ -163,12 +164,12 @@ struct CombineRound {
             int lane = left ? __ffs(int(left)) - 1 : 0;
             const char *row =
                 reinterpret_cast<const char *>(__shfl_sync(ALL_LANES, uint64_t(own.row), lane));
-            uint32_t rank = FAST ? 0 : __shfl_sync(ALL_LANES, own.rank, lane);
+            uint32_t rank = ALIGNED ? 0 : __shfl_sync(ALL_LANES, own.rank, lane);
 
             weights[g] = __shfl_sync(ALL_LANES, own.weight, lane);
 #pragma unroll
             for (uint32_t i = 0, at = 0; i < D; i++, at += WARP_BYTES) {
-                uint32_t bytes = FAST ? CD_UNIT : cd_combined_bytes(&x) - column - at;
+                uint32_t bytes = ALIGNED ? CD_UNIT : cd_combined_bytes(&x) - column - at;
 
                 sources[g * D + i] = {row + (column - walk.now.column) + at,
                                       left && column + at < end ? bytes : 0, rank};
@@ -222,9 +223,9 @@ struct ExpertCombine : ExpertRoutine {
 
         walk.now = in_place ? walk.whole : walk.now;
         if (is_fast)
-            move<true>(call, x, walk, in_place);
+            move<ALIGNED_BULK>(call, x, walk, in_place);
         else
-            move<false>(call, x, walk, in_place);
+            move<ANY_ROWS>(call, x, walk, in_place);
         if (in_place)
             finish_reading(call);
     }
@@ -267,10 +268,10 @@ struct ExpertCombine : ExpertRoutine {
         return command.algorithm == CD_BULK && !cd_is_by_expert(&x);
     }
 
-    template <bool FAST>
+    template <RowKind KIND>
     CD_INLINE static void move(Call &call, const cd_experts &x, cd_walk &walk, bool in_place)
     {
-        CombineRound<FAST> round = {{call}, x, walk, in_place};
+        CombineRound<KIND> round = {{call}, x, walk, in_place};
 
         in_rounds(
             call, walk, in_place, [&] { round.send(); },

@@ -17,9 +17,9 @@ namespace cd
  * In packets a rank pushes everything. In bulk it pushes only counts and labels, for which a buffer
  * has a place for each sender. Its rows it writes once, into its own buffer, and peers pull them.
  */
-template <bool FAST>
-struct DispatchWire : RowWire<FAST> {
-    using RowWire<FAST>::call, RowWire<FAST>::in_packets;
+template <RowKind KIND>
+struct DispatchWire : RowWire<KIND> {
+    using RowWire<KIND>::call, RowWire<KIND>::in_packets;
 
     /* Of the counts or the label at `at`, each rank's having so many `bytes`. */
     CD_INLINE char *place_at(uint32_t peer, uint32_t at, uint32_t bytes) const
@@ -107,7 +107,7 @@ struct Census {
     }
 
     /* A thread has the same column of the table here and in gather(), so they need no barrier. */
-    CD_INLINE void send(const DispatchWire<false> &wire, const cd_experts &x)
+    CD_INLINE void send(const DispatchWire<ANY_ROWS> &wire, const cd_experts &x)
     {
 #pragma unroll 1
         for (uint32_t i = 1; i < wire.call.member_count(); i++) {
@@ -119,7 +119,7 @@ struct Census {
         }
     }
 
-    CD_INLINE void gather(const DispatchWire<false> &wire, const cd_experts &x)
+    CD_INLINE void gather(const DispatchWire<ANY_ROWS> &wire, const cd_experts &x)
     {
         const Call &call = wire.call;
 
@@ -146,11 +146,12 @@ struct Census {
 };
 
 /* One round, as a data warp sees it. */
-template <bool FAST>
+template <RowKind KIND>
 struct DispatchRound : Tokens {
-    static constexpr uint32_t D = FAST ? 16 : 2;
+    static constexpr bool ALIGNED = RowWire<KIND>::ALIGNED;
+    static constexpr uint32_t D = ALIGNED ? 16 : 2;
 
-    DispatchWire<FAST> wire;
+    DispatchWire<KIND> wire;
     const cd_walk &walk;
 
     CD_INLINE void send() const
@@ -169,16 +170,14 @@ struct DispatchRound : Tokens {
 #pragma unroll
                 for (uint32_t i = 0, at = 0; i < D; i++, at += WARP_BYTES)
                     units[i] = column + at < stop && token < live
-                                   ? load<2, FAST>(own.from, at, own.bytes)
+                                   ? load<2, ALIGNED>(own.from, at, own.bytes)
                                    : Unit<2>{};
-                uint32_t owner = cd_member_owning(&x, pick.id, call.members());
-                uint32_t owners =
-                    __reduce_or_sync(ALL_LANES, owner == CD_NO_RANK ? 0 : 1u << owner);
+                Owners owners = owners_of(pick, call.members());
 
                 if (column == walk.now.column + lane_id() * CD_UNIT)
-                    send_label(token, pick.label(owners));
+                    send_label(token, pick.label(owners.ranks));
 #pragma unroll 1
-                for (uint32_t left = wire.holders(owners); left; left &= left - 1) {
+                for (uint32_t left = wire.holders(owners.ranks); left; left &= left - 1) {
                     char *to =
                         wire.rows_at(__ffs(int(left)) - 1) + cd_row_at(&walk, token, 0, column);
 
@@ -188,7 +187,7 @@ struct DispatchRound : Tokens {
                             wire.put(to + at, units[i]);
                 }
                 if (column == lane_id() * CD_UNIT && token < x.routing.tokens)
-                    note_owners(token, owners, pick.id >= 0 && owner == CD_NO_RANK);
+                    note_owners(token, owners);
             });
             return true;
         });
@@ -276,7 +275,7 @@ struct DispatchRound : Tokens {
 #pragma unroll
         for (uint32_t i = 0, at = 0; i < D; i++, at += WARP_BYTES)
             sources[i] = {first.from + at,
-                          column + at < end ? (FAST ? CD_UNIT : first.bytes - at) : 0, source};
+                          column + at < end ? (ALIGNED ? CD_UNIT : first.bytes - at) : 0, source};
         wire.get(sources, units);
 #pragma unroll 1
         for (; copies; copies &= copies - 1) {
@@ -286,7 +285,7 @@ struct DispatchRound : Tokens {
 #pragma unroll
             for (uint32_t i = 0, at = 0; i < D; i++, at += WARP_BYTES)
                 if (column + at < end)
-                    store<FAST>(const_cast<char *>(to.from), at, to.bytes, units[i]);
+                    store<ALIGNED>(const_cast<char *>(to.from), at, to.bytes, units[i]);
         }
     }
 };
@@ -333,9 +332,9 @@ struct ExpertDispatch : ExpertRoutine {
             census.send({{call}}, x);
         }
         if (in_bulk && cd_is_aligned_dispatch(&x))
-            move<true>(call, x, walk, held.turn.live, census, bad);
+            move<ALIGNED_BULK>(call, x, walk, held.turn.live, census, bad);
         else
-            move<false>(call, x, walk, held.turn.live, census, bad);
+            move<ANY_ROWS>(call, x, walk, held.turn.live, census, bad);
         if (in_bulk)
             check_links(call);
         end(call, x, bad);
@@ -382,11 +381,11 @@ struct ExpertDispatch : ExpertRoutine {
         return walk_of(command, x, cargo, block, max(x.ranks - 1, 1u));
     }
 
-    template <bool FAST>
+    template <RowKind KIND>
     CD_INLINE static void move(Call &call, const cd_experts &x, cd_walk &walk, uint32_t live,
                                Census &census, BadPick &bad)
     {
-        DispatchRound<FAST> round = {{x, live}, {{call}}, walk};
+        DispatchRound<KIND> round = {{x, live}, {{call}}, walk};
         bool counting = cd_is_by_expert(&x);
 
         in_rounds(

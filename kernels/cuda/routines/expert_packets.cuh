@@ -13,7 +13,7 @@
 namespace cd
 {
 
-using SmallWire = RowWire<true, true>;
+using SmallWire = RowWire<ALIGNED_PACKETS>;
 
 /* A block's columns of one slot. */
 struct Slot {
@@ -129,8 +129,7 @@ struct SmallDispatch : ExpertDispatch {
         const Slot &slot = held.slot;
         Tokens tokens = {x, held.turn.live};
         Pick pick = slot.token < tokens.live ? held.pick : Pick{-1, 0, 0};
-        uint32_t owner = cd_member_owning(&x, pick.id, call.members());
-        uint32_t owners = __reduce_or_sync(ALL_LANES, owner == CD_NO_RANK ? 0 : 1u << owner);
+        Owners owners = tokens.owners_of(pick, call.members());
         /* The last warps have the fewest columns, so they take the labels. */
         uint32_t warps = data_threads() / WARP, helper = warps - 1 - threadIdx.x / WARP;
         uint32_t label = x.plan.picks * CD_UNIT;
@@ -143,22 +142,22 @@ struct SmallDispatch : ExpertDispatch {
         static_assert(CD_DATA_WARPS >= MAX_RANKS - 1, "a warp for each peer's label");
         if (helper + 1 < call.member_count() && lane_id() < x.plan.picks)
             wire.put(wire.outgoing(call.after(helper + 1)) + lane_id() * CD_UNIT,
-                     pick.label(owners));
+                     pick.label(owners.ranks));
         slot.each_column([&](uint32_t column) {
             Unit<2> unit = held.first;
 
-            if (column != slot.first_column() && owners)
+            if (column != slot.first_column() && owners.ranks)
                 unit = load<2, true>(tokens.payload_at(x.routing.payloads, slot.token, column).from,
                                      0, 0);
 #pragma unroll
             for (uint32_t peer = 0; peer < N; peer++)
-                if ((owners & call.peers) >> peer & 1)
+                if ((owners.ranks & call.peers) >> peer & 1)
                     wire.put(wire.outgoing(peer) + (label + column - slot.start), unit);
-            if (owners >> call.rank & 1)
+            if (owners.ranks >> call.rank & 1)
                 store<true>(row_at(call.rank, column), 0, 0, unit);
         });
         if (slot.part == 0 && helper == 0 && slot.token < x.routing.tokens)
-            tokens.note_owners(slot.token, owners, pick.id >= 0 && owner == CD_NO_RANK);
+            tokens.note_owners(slot.token, owners);
 
         uint32_t senders =
             slot.first_column() - lane_id() * CD_UNIT < slot.end ? senders_of(wire) : 0;

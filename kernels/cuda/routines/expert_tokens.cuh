@@ -27,6 +27,12 @@ struct Pick {
     }
 };
 
+/* The ranks that hold any of a token's picks, and whether none holds this lane's. */
+struct Owners {
+    uint32_t ranks;
+    bool is_dropped;
+};
+
 /* A bad id that this thread has seen. */
 struct BadPick {
     uint32_t sender = CD_NO_RANK, token = 0;
@@ -46,6 +52,14 @@ struct Tokens {
             return {-1, 0, 0};
         return {x.routing.ids[i], cd_float_bits(x.routing.weights[i]),
                 cd_is_by_expert(&x) ? x.term_table[i].position : 0u};
+    }
+
+    CD_INLINE Owners owners_of(Pick pick, uint32_t members) const
+    {
+        uint32_t owner = cd_member_owning(&x, pick.id, members);
+
+        return {__reduce_or_sync(ALL_LANES, owner == CD_NO_RANK ? 0 : 1u << owner),
+                pick.id >= 0 && owner == CD_NO_RANK};
     }
 
     /* From this lane's unit of a label. */
@@ -79,13 +93,13 @@ struct Tokens {
                                                               : CD_NO_ROW;
     }
 
-    CD_INLINE void note_owners(uint32_t token, uint32_t owners, bool is_dropped) const
+    CD_INLINE void note_owners(uint32_t token, Owners owners) const
     {
-        uint32_t rank = lane_id(), dropped = __ballot_sync(ALL_LANES, is_dropped);
+        uint32_t rank = lane_id(), dropped = __ballot_sync(ALL_LANES, owners.is_dropped);
 
         if (!cd_is_by_expert(&x) && rank < x.ranks)
-            x.term_table[token * x.ranks + rank] = {uint8_t(owners >> rank & 1 ? rank : CD_NO_RANK),
-                                                    0, CD_NO_POSITION, 1};
+            x.term_table[token * x.ranks + rank] = {
+                uint8_t(owners.ranks >> rank & 1 ? rank : CD_NO_RANK), 0, CD_NO_POSITION, 1};
         if (x.routing.dropped && rank == 0)
             x.routing.dropped[token] = __popc(dropped);
     }

@@ -23,18 +23,26 @@ struct Source {
     uint32_t rank;  /* a peer's are in scratch */
 };
 
+/* What is known of a call when its routine is compiled. Aligned rows are whole, aligned units. */
+enum RowKind {
+    ANY_ROWS,
+    ALIGNED_BULK,
+    ALIGNED_PACKETS
+};
+
 /*
- * Either wire, chosen at run time, in units of 16 bytes. As packets a unit's two words go to the
- * two halves of the slice, so that each store of a warp is contiguous. With FAST the caller's rows
- * are known to be whole, aligned units, and the wire to be bulk, or with SMALL packets.
+ * Either wire, in units of 16 bytes. As packets a unit's two words go to the two halves of the
+ * slice, so that each store of a warp is contiguous.
  */
-template <bool FAST, bool SMALL = false>
+template <RowKind KIND>
 struct RowWire {
+    static constexpr bool ALIGNED = KIND != ANY_ROWS;
+
     Call &call;
 
     CD_INLINE bool in_packets() const
     {
-        return FAST ? SMALL : call.command.algorithm != CD_BULK;
+        return ALIGNED ? KIND == ALIGNED_PACKETS : call.command.algorithm != CD_BULK;
     }
 
     CD_INLINE char *outgoing(uint32_t peer) const
@@ -71,7 +79,7 @@ struct RowWire {
 #pragma unroll
         for (uint32_t i = 0; i < N; i++)
             units[i] = sources[i].bytes && !polled(i)
-                           ? load<2, FAST>(sources[i].from, 0, sources[i].bytes)
+                           ? load<2, ALIGNED>(sources[i].from, 0, sources[i].bytes)
                            : Unit<2>{};
         if (!in_packets())
             return;
