@@ -69,7 +69,7 @@ enum cd_drivers {
     X(DISPATCH, "dispatch", "expert dispatch", dispatch, CD_COLLECTIVE, CD_HOST_DRIVERS)           \
     X(COMBINE, "combine", "expert combine", combine, CD_COLLECTIVE, CD_HOST_DRIVERS)               \
     X(ALLREDUCE_NORM_FP8, "allreduce-norm-fp8", "all-reduce with norm and FP8", fp8,               \
-      CD_COLLECTIVE, CD_HOST_DRIVERS)
+      CD_COLLECTIVE | CD_WHOLE, CD_HOST_DRIVERS)
 /* clang-format on */
 
 #define CD_ROW(family) CD_FAMILY_##family,

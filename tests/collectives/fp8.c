@@ -68,6 +68,20 @@ TEST_WITHIN(300, ON_STREAM, many_rows_are_right_at_each_width_that_registers_hol
     }
 }
 
+/* Where a row ends within a word, ranks share out whole rows, and some may get none. */
+TEST_WITHIN(300, ON_STREAM, many_rows_are_right_at_odd_widths)
+{
+    for (int ranks = 2; ranks <= 4; ranks++) {
+        struct batch *batch = batch_open(mode, ranks, &patient);
+
+        batch_add(batch, fp8_spec(0, CORDEE_BF16, 9, 333));
+        batch_add(batch, fp8_spec(1, CORDEE_F16, 19, 70));
+        batch_add(batch, fp8_spec(1, CORDEE_F32, 5, 129));
+        batch_add(batch, fp8_spec(0, CORDEE_BF16, 22, 100));
+        batch_close(batch);
+    }
+}
+
 /* The host takes 256 KiB of rows at a time. */
 TEST(the_widest_rows_are_right)
 {
@@ -81,7 +95,7 @@ TEST(the_widest_rows_are_right)
 /* The most rows are more than the scratch holds at once. */
 TEST_WITHIN(900, ON_GRAPH, a_real_model_is_right)
 {
-    static const size_t rows[] = {1, 8, 32, 600};
+    static const size_t rows[] = {1, 8, 32, 700};
 
     for (int ranks = 2; ranks <= 8; ranks *= 2) {
         struct batch *batch =

@@ -100,7 +100,7 @@ TEST_WITHIN(900, ON_GRAPH, eight_ranks_go_one_by_one_with_messages_beyond_the_sc
 
         for (size_t i = 0; i < COUNT_OF(victims); i++) {
             struct spec sum = {FORM_ALLREDUCE, CORDEE_F32, CORDEE_SUM, MIB(1) + 4, .seed = ++seed};
-            /* Its rows are so wide that two members need all of a block's scratch for one. */
+            /* Its rows are so wide that a block's slice holds only one. */
             struct spec fp8 = {FORM_FP8,
                                CORDEE_F32,
                                CORDEE_SUM,

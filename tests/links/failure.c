@@ -75,6 +75,24 @@ static cordee_status issue_gather(struct rank *rank, const cordee_call *call, vo
                             load->bytes / 2, CORDEE_U8, call);
 }
 
+/* Rows of 1 KiB, whose q is the front of the output. Any finite weights will do. */
+static cordee_status issue_fp8(struct rank *rank, const cordee_call *call, void *context)
+{
+    const struct load *load = context;
+    char *out = (char *)load->out[rank->index];
+    const cordee_norm norm = {.size = sizeof(norm),
+                              .type = CORDEE_F32,
+                              .rows = load->bytes / KIB(1),
+                              .width = 256,
+                              .in = load->in[rank->index],
+                              .weight = load->in[rank->index],
+                              .scaling = CORDEE_SCALING_ROW,
+                              .q = out,
+                              .scales = out + load->bytes / 4};
+
+    return cordee_allreduce_norm(rank->group, &norm, call);
+}
+
 static struct layer layers[2];
 
 static cordee_status issue_dispatch(struct rank *rank, const cordee_call *call, void *unused)
@@ -114,7 +132,7 @@ static void die_late(enum mode mode, int ranks, size_t bytes, bool symmetric, is
     ck_assert(issue == issue_dispatch
                   ? buffer_is_all(mode, layers->routing.out_ids, 0xff,
                                   sizeof(int32_t) * 2 * 2 * layers->routing.slots)
-                  : buffer_is_all(mode, load.out[0], 0, bytes));
+                  : buffer_is_all(mode, load.out[0], 0, issue == issue_fp8 ? bytes / 4 : bytes));
     SIMULATOR(sim_spoil_links)("");
     team_destroy(team);
 }
@@ -123,6 +141,7 @@ TEST_IN(ON_STREAM, ones_from_a_gpu_that_has_fallen_off_the_bus_are_no_result)
 {
     need_simulated_gpus(3);
     die_late(mode, 3, KIB(40), false, issue_sum);
+    die_late(mode, 3, KIB(40), false, issue_fp8);
     die_late(mode, 2, KIB(20), true, issue_sum);
     die_late(mode, 2, KIB(40), true, issue_sum);
     die_late(mode, 2, KIB(40), true, issue_gather);

@@ -63,6 +63,9 @@ CD_RULE unsigned cd_sum_index(uint32_t ranks, unsigned type)
 /* Polling host memory is slow, and each poll takes bandwidth from the data. */
 #define CD_STAGED_PACKET_LIMIT 2048
 
+/* Of a bulk sum, over all blocks. Longer ones save flags, but leave more scratch out of L2. */
+#define CD_MOST_STRETCH CD_BULK_BYTES
+
 /* Of a block's stretch for each peer, through host memory: see stagger(). */
 #define CD_STAGED_SHARE (8 * 1024)
 
@@ -247,15 +250,16 @@ CD_RULE uint64_t cd_piece_of_rows(uint64_t bytes, uint32_t blocks, uint32_t row)
  */
 CD_RULE void cd_plan_rounds(struct cd_command *command, const struct cd_terms *terms)
 {
-    uint32_t ranks = terms->ranks;
-    uint64_t most =
-        (ranks > 2 ? 2 * (ranks - 1) * command->slice / ranks : command->slice / 2) / 128 * 128;
+    uint32_t ranks = terms->ranks, half = (ranks > 2 ? ranks - 1 : 1) * command->slice;
+    uint32_t stretch = (uint32_t)cd_least(ranks > 2 ? 2 * half : half,
+                                          CD_MOST_STRETCH / command->signature.blocks);
+    uint64_t most = stretch / (ranks > 2 ? ranks : 2) / 128 * 128, parts = half / (uint32_t)most;
 
     most = terms->staged ? cd_least(most, CD_STAGED_SHARE) : most;
     uint64_t rounds = command->piece ? cd_ceil_div(command->piece, most * ranks) : 1;
 
     command->longest = cd_round_up(cd_ceil_div(command->piece, rounds * ranks), 128);
-    command->parts = (uint8_t)cd_least(rounds, ranks > 2 ? ranks / 2 : 2);
+    command->parts = (uint8_t)cd_least(rounds, parts);
     /* The device driver plans for the transport of the moment, and the host for the first. */
     command->signature.params ^= command->longest << 16;
 }
@@ -489,13 +493,7 @@ CD_PLAN(combine)
                : CD_ROUTINE_COMBINE;
 }
 
-/* What each member sums of a row, if there are many rows. */
-CD_RULE uint32_t cd_fp8_share(const cordee_norm *norm, uint32_t members)
-{
-    return (cd_norm_chunks(norm) + members - 1) / members * CD_NORM_CHUNK;
-}
-
-/* With many rows, a block's `piece` counts rows. */
+/* With many rows, a block's `piece` counts rows, and its slice holds one or more. */
 CD_PLAN(fp8)
 {
     const cordee_norm *norm = &operands->norm;
@@ -504,9 +502,8 @@ CD_PLAN(fp8)
     if (cd_is_wide(command))
         return norm->type == CORDEE_BF16 && cd_is_aligned_fp8(norm) ? CD_ROUTINE_DECODE_FP8
                                                                     : CD_ROUTINE_WIDE_FP8;
-    uint64_t share = cd_fp8_share(norm, terms->shrinkable ? 2 : terms->ranks);
     uint64_t blocks = cd_least(cd_least(cd_blocks_for(terms, norm->rows, 1), terms->bulk_blocks),
-                               terms->bulk_bytes / (2 * share));
+                               terms->bulk_bytes / (cd_norm_chunks(norm) * CD_NORM_CHUNK));
 
     cd_set_grid(command, terms, CD_BULK, (uint32_t)blocks, cd_ceil_div(norm->rows, blocks),
                 CD_DATA_WARPS);

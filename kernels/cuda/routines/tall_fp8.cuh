@@ -3,17 +3,20 @@
 #ifndef CORDEE_KERNELS_CUDA_TALL_FP8_CUH
 #define CORDEE_KERNELS_CUDA_TALL_FP8_CUH
 
+#include "bulk.cuh"
 #include "fp8.cuh"
-#include "rows.cuh"
 
 namespace cd
 {
 
+struct RaggedSum : AnyGroupSum {
+    static constexpr bool WHOLE = false;
+};
+
 /*
- * A block's piece is whole rows, of which it takes a batch at a time. Two members swap theirs. More
- * take two shots: each sums a share of every row, and sends that to all. The sums stay in scratch,
- * since the caller may have given no buffer for them, in the first half of each peer's place. This
- * rank's own lie in the second half of one.
+ * A block's piece is whole rows, of which it takes a batch at a time, as bulk.cuh does a stretch.
+ * But the caller may have given no buffer for the sums. So they stay in their owners' scratch until
+ * the residual is added, and two members add their inputs only then.
  */
 template <bool WHOLE>
 struct TallBatch {
@@ -22,137 +25,64 @@ struct TallBatch {
     uint64_t first;
     uint32_t rows;
     bool splits = call.member_count() > 2;
-    uint32_t share = cd_fp8_share(&norm, splits ? call.member_count() : 1);
-
-    CD_INLINE uint32_t start_of(uint32_t owner) const
-    {
-        return splits ? call.place_of(owner) * share : 0;
-    }
-
-    CD_INLINE const char *input(uint32_t i, uint32_t owner) const
-    {
-        return static_cast<const char *>(norm.in) + (first + i) * cd_norm_row_bytes(&norm) +
-               start_of(owner);
-    }
-
-    CD_INLINE uint32_t bytes_of(uint32_t owner) const
-    {
-        return uint32_t(cd_window(cd_norm_row_bytes(&norm), start_of(owner), share));
-    }
-
-    CD_INLINE char *sums_of(uint32_t owner, uint32_t round) const
-    {
-        bool own = owner == call.rank;
-
-        return BulkWire(call).slot(call.rank, own ? call.after(1) : owner, round) +
-               (own ? call.command.slice / 2 : 0);
-    }
+    uint32_t bytes = rows * cd_norm_row_bytes(&norm);
+    uint32_t share = splits ? share_among(call.member_count()) : bytes;
 
     /* The data warps. */
     CD_INLINE void scatter() const
     {
-        constexpr uint32_t D = WHOLE ? 10 : 1;
-
-        each_span({0, 0, 0, share}, rows * (call.member_count() - 1),
-                  [&](uint32_t item, uint32_t start, uint32_t end) {
-                      uint32_t peer = call.after(1 + item / rows), bytes = bytes_of(peer);
-                      const char *from = input(item % rows, peer);
-                      char *to = BulkWire(call).outgoing(peer) + item % rows * share;
-
-                      each_step<D>(start, end, [&](uint32_t column) {
-                          move_units<D, WHOLE>(
-                              from, bytes, column, WARP_BYTES, min(end, bytes),
-                              [&](uint32_t at, Unit<2> unit) { store<true>(to, at, 0, unit); });
-                      });
-                      return true;
-                  });
-    }
-
-    /* Likewise, if it splits. A thread has about 8 loads in flight. */
-    template <class Fold>
-    CD_INLINE void add_up() const
-    {
-        constexpr uint32_t N = Fold::RANKS, D = MAX_RANKS / N;
-        const cd_signature &how = call.command.signature;
-        uint32_t bytes = bytes_of(call.rank);
-        BulkWire wire(call);
-        char *to[N];
-
-#pragma unroll
-        for (uint32_t rank = 0; rank < N; rank++)
-            to[rank] = rank == call.rank ? sums_of(rank, call.round) : wire.outgoing(rank);
-        auto add = [&](uint32_t i, uint32_t column, uint32_t end) {
-            /* Left undefined, these would hold registers in all of the resident kernel. */
-            Column<Fold, 2> columns[D] = {};
-
-#pragma unroll
-            for (uint32_t k = 0, at = column; k < D; k++, at += WARP_BYTES) {
-                if (at >= end)
-                    continue;
-                columns[k] = Column<Fold, 2>::of(how, call.rank,
-                                                 load<2, WHOLE>(input(i, call.rank), at, bytes));
-                wire.get<Fold>(i * share + at, columns[k].units);
-            }
-#pragma unroll
-            for (uint32_t k = 0, at = column; k < D; k++, at += WARP_BYTES) {
-                Unit<2> sum = columns[k].fold(how, call.members());
-
-#pragma unroll
-                for (uint32_t rank = 0; rank < N; rank++)
-                    if (at < end && call.is_member(rank))
-                        store<true>(to[rank], i * share + at, 0, sum);
-            }
-        };
-
-        each_span({0, 0, 0, bytes}, rows, [&](uint32_t i, uint32_t start, uint32_t end) {
-            each_step<D>(start, end, [&](uint32_t column) { add(i, column, end); });
-            return true;
+        copy_for_peers<ANY, WHOLE, false, false>(call, [&](uint32_t peer) {
+            return Move{BulkWire(call).outgoing(peer), at_batch(norm.in) + start_of(peer),
+                        bytes_of(peer)};
         });
     }
 
-    /* The data warps. Writes r where the kernel that follows will find it. */
-    template <unsigned TYPE>
-    CD_INLINE void add_residual() const
+    /* Likewise, if it splits. */
+    template <class Fold>
+    CD_INLINE void add_up() const
     {
-        constexpr uint32_t D = 5;
-        NormOps<TYPE, true> ops = {norm};
-        const Unit<2> none = {cd_negative_zeros(TYPE), cd_negative_zeros(TYPE)};
-        auto add = [&](uint32_t item, uint32_t start, uint32_t end) {
-            uint32_t i = item % rows, owner = splits ? call.member(item / rows) : call.after(1);
-            uint64_t place = (first + i) * ops.row_bytes() + start_of(owner);
-            const char *arrived = call.peers ? sums_of(owner, call.round - 1) + i * share : nullptr;
-            const char *own = splits ? nullptr : input(i, owner);
-            const char *residual =
-                norm.residual ? static_cast<const char *>(norm.residual) + place : nullptr;
-            char *to =
-                static_cast<char *>(norm.residual_out ? norm.residual_out : norm.out) + place;
+        BulkWire wire(call);
 
-            end = min(end, bytes_of(owner));
-            each_step<D>(start, end, [&](uint32_t column) {
-                Unit<2> terms[D][3];
+        reduce<Fold>(call, {first * cd_norm_row_bytes(&norm) + start_of(call.rank),
+                            wire.offset_of(call.round - 1), wire.slot(call.rank, 0, call.round),
+                            nullptr, bytes_of(call.rank)});
+    }
+
+    /* The data warps. Writes r where the kernel that follows will find it. */
+    template <bool SPLITS, class Ops>
+    CD_INLINE void add_residual(Ops ops) const
+    {
+        constexpr uint32_t D = SPLITS ? 8 : 6;
+        const Unit<2> none = {cd_negative_zeros(ops.type()), cd_negative_zeros(ops.type())};
+        const char *own = at_batch(norm.in);
+        const char *residual = norm.residual ? at_batch(norm.residual) : nullptr;
+        char *to = at_batch(norm.residual_out ? norm.residual_out : norm.out);
+        uint32_t step = data_threads() * 16;
+
+#pragma unroll 1
+        for (uint32_t start = first_byte(16); start < bytes; start += D * step) {
+            Unit<2> terms[D][3];
 
 #pragma unroll
-                for (uint32_t k = 0, at = column; k < D; k++, at += WARP_BYTES) {
-                    terms[k][0] = arrived && at < end ? load<2, true>(arrived, at, 0) : none;
-                    terms[k][1] = own && at < end ? load<2, true>(own, at, 0) : none;
-                    terms[k][2] = residual && at < end ? load<2, true>(residual, at, 0) : none;
+            for (uint32_t k = 0, at = start; k < D; k++, at += step) {
+                terms[k][0] =
+                    call.peers && at < bytes ? load<2, true>(arrival(at, SPLITS), 0, 0) : none;
+                terms[k][1] = !SPLITS && at < bytes ? load<2, true>(own, at, 0) : none;
+                terms[k][2] = residual && at < bytes ? load<2, true>(residual, at, 0) : none;
+            }
+#pragma unroll
+            for (uint32_t k = 0, at = start; k < D && at < bytes; k++, at += step) {
+                Unit<2> r = terms[k][0];
+
+#pragma unroll
+                for (uint32_t w = 0; w < 2; w++) {
+                    if (!SPLITS)
+                        r.words[w] = add_pair(ops, r.words[w], terms[k][1].words[w]);
+                    r.words[w] = add_pair(ops, r.words[w], terms[k][2].words[w]);
                 }
-#pragma unroll
-                for (uint32_t k = 0, at = column; k < D && at < end; k++, at += WARP_BYTES) {
-                    Unit<2> r;
-
-#pragma unroll
-                    for (uint32_t w = 0; w < 2; w++)
-                        r.words[w] =
-                            add_pair(ops, add_pair(ops, terms[k][0].words[w], terms[k][1].words[w]),
-                                     terms[k][2].words[w]);
-                    store<true>(to, at, 0, r);
-                }
-            });
-            return true;
-        };
-
-        each_span({0, 0, 0, share}, rows * (splits ? call.member_count() : 1), add);
+                store<true>(to, at, 0, r);
+            }
+        }
     }
 
     /* The whole block. As in TallNorm, a team of warps takes each row. */
@@ -177,13 +107,37 @@ struct TallBatch {
         RESULTS
     };
 
-    /* Of the sum, if it splits, and otherwise of the peer's word. */
-    CD_INLINE const char *arrival(uint32_t i, uint32_t at) const
+    /* No word of a row may lie in two shares. */
+    CD_INLINE uint32_t share_among(uint32_t members) const
     {
-        uint32_t place = at / share;
+        uint32_t row = cd_norm_row_bytes(&norm);
 
-        return sums_of(splits ? call.member(place) : call.after(1), call.round - 1) +
-               ((i - place) * share + at);
+        return row % 8 ? (rows + members - 1) / members * row
+                       : (bytes + 128 * members - 1) / (128 * members) * 128;
+    }
+
+    CD_INLINE uint32_t start_of(uint32_t owner) const
+    {
+        return splits ? call.place_of(owner) * share : 0;
+    }
+
+    CD_INLINE uint32_t bytes_of(uint32_t owner) const
+    {
+        return uint32_t(cd_window(bytes, start_of(owner), share));
+    }
+
+    CD_INLINE char *at_batch(const void *matrix) const
+    {
+        return static_cast<char *>(const_cast<void *>(matrix)) + first * cd_norm_row_bytes(&norm);
+    }
+
+    /* Of the batch's byte `at`: in the sums if they are `split`, or else in the peer's input. */
+    CD_INLINE const char *arrival(uint32_t at, bool split) const
+    {
+        BulkWire wire(call);
+
+        return split ? wire.slot(call.member(at / share), 0, call.round - 1) + at % share
+                     : wire.incoming(call.after(1)) + at;
     }
 
     template <class Ops>
@@ -195,12 +149,12 @@ struct TallBatch {
     template <class Ops>
     CD_INLINE uint64_t sum_at(Ops ops, uint32_t i, uint32_t at) const
     {
-        uint64_t own = splits ? 0 : ops.read(input(i, call.rank), 0, at);
+        uint32_t start = i * ops.row_bytes();
+        uint64_t own = splits ? 0 : ops.read(at_batch(norm.in), start, at);
 
         if (!call.peers || at >= ops.row_bytes())
             return own;
-        /* A share is whole chunks, and its last unit has zeros past the row's end. */
-        uint64_t arrived = load<1, true>(arrival(i, at), 0, 0).words[0];
+        uint64_t arrived = load<1>(arrival(start + at, splits), 0, ops.row_bytes() - at).words[0];
 
         return splits ? arrived : add_pair(ops, arrived, own);
     }
@@ -292,13 +246,20 @@ CD_OUTLINE void run_step(Block &block, const cd_command &command, const cordee_n
     if constexpr (STEP == SCATTER) {
         batch.scatter();
     } else if constexpr (STEP == ADD_UP && WHOLE) {
-        call.ranks <= 4 ? batch.template add_up<Sum<4, ANY>>()
-                        : batch.template add_up<AnyGroupSum>();
+        with_type<ANY>(norm.type, [&](auto type) {
+            call.ranks <= 4 ? batch.template add_up<Sum<4, decltype(type)::VALUE>>()
+                            : batch.template add_up<Sum<8, decltype(type)::VALUE>>();
+        });
     } else if constexpr (STEP == ADD_UP) {
-        batch.template add_up<AnyGroupSum>();
+        batch.template add_up<RaggedSum>();
     } else if constexpr (STEP == ADD_RESIDUAL) {
-        norm.type == CORDEE_BF16 ? batch.template add_residual<CORDEE_BF16>()
-                                 : batch.template add_residual<CORDEE_F16>();
+        auto add = [&](auto ops) {
+            batch.splits ? batch.template add_residual<true>(ops)
+                         : batch.template add_residual<false>(ops);
+        };
+
+        norm.type == CORDEE_BF16 ? add(NormOps<CORDEE_BF16, true>{norm})
+                                 : add(NormOps<CORDEE_F16, true>{norm});
     } else {
         Quantiser quantiser;
 
@@ -322,24 +283,31 @@ struct TallFp8 : NoPrefetch {
         const cd_command &command = call.command;
         const cordee_norm &norm = operands.norm;
         uint32_t first = uint32_t(cd_least(call.index * command.piece, norm.rows));
-        /* A rank that is alone needs no scratch. */
-        uint32_t most = max(command.slice / 2 / cd_fp8_share(&norm, call.member_count()), 1u);
+        bool splits = call.member_count() > 2;
+        uint32_t most =
+            command.slice / cd_norm_row_bytes(&norm) * (splits ? call.member_count() : 1);
         Quantiser quantiser;
 
         quantiser.load(norm);
         if (!quantiser.admits(call))
             return;
+        if (splits && threadIdx.x < call.ranks)
+            call.block.sources[threadIdx.x] = threadIdx.x == call.rank
+                                                  ? static_cast<const char *>(norm.in)
+                                                  : BulkWire(call).slot(call.rank, threadIdx.x, 0);
 #pragma unroll 1
         for (uint32_t left = uint32_t(cd_window(norm.rows, first, command.piece)); left;) {
             uint32_t rows = min(left, most);
 
             if ((call.peers && !share<SCATTER>(call, norm, first, rows)) ||
-                (call.member_count() > 2 && !share<ADD_UP>(call, norm, first, rows)))
+                (splits && !share<ADD_UP>(call, norm, first, rows)))
                 return;
             normalise(call, norm, first, rows);
             first += rows;
             left -= rows;
         }
+        if (splits)
+            check_links(call);
     }
 
   private:
