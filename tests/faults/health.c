@@ -119,6 +119,9 @@ static void follow_a_failure(struct world *world, enum mode driver)
 
     start_alone(world, 0);
     expect_on(world, RANK(0), do_wait_idle, SHORT_TIMEOUT, CORDEE_ERR_DEADLINE);
+    /* On a busy GPU its kernel may not have had a turn yet. */
+    for (uint64_t until = cd_now() + TEST_TIMEOUT / 2; header(world).epoch == idle.epoch;)
+        expect(cd_now() < until, "the call never began");
     ck_assert_uint_eq(header(world).in_flight, driver == MODE_GRAPH ? 1 : 3);
     ck_assert_uint_eq(header(world).epoch, idle.epoch + 1);
 

@@ -5,6 +5,7 @@
 
 #include "tests/faults/rig/system.h"
 #include "tests/support/gpu.h"
+#include "tests/support/links.h"
 
 static cordee_status do_free_bytes(struct rank *rank, struct mailbox *mailbox)
 {
@@ -28,7 +29,7 @@ static void suspend(struct world *world)
         ck_assert_uint_eq(ask(world, r, do_get_health, 0), CORDEE_HEALTH_SUSPENDED);
     }
     /* Half of what two ranks gave back, since others may use the GPU too. */
-    if (on_gpu(world->ranks.mode))
+    if (on_gpu(world->ranks.mode) && !uses_pcie())
         ck_assert_uint_ge(ask(world, 0, do_free_bytes, 0), free_bytes + scratch);
 }
 

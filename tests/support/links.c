@@ -20,7 +20,7 @@ void links_pretend(void)
     pretends = true;
 }
 
-static bool uses_pcie(void)
+bool uses_pcie(void)
 {
     return getenv("CORDEE_TEST_PCIE");
 }

@@ -6,7 +6,12 @@
 #ifndef CORDEE_TESTS_SUPPORT_LINKS_H
 #define CORDEE_TESTS_SUPPORT_LINKS_H
 
+#include <stdbool.h>
+
 /* For the groups that this process makes from here on. Their scratch stays on the GPU. */
 void links_pretend(void);
+
+/* Whether the direct transport's scratch lies in host memory. */
+bool uses_pcie(void);
 
 #endif
