@@ -76,7 +76,6 @@ static cordee_status cuda_bind(struct cd_backend *backend)
         .ranks = ranks,
         .max_blocks = header->max_blocks,
         .bulk_bytes = bulk / (ranks > 1 ? ranks - 1 : 1) / 128 * 128,
-        .shrinkable = header->shrinkable,
         .slot_bytes = cd_slot_bytes(header->max_blocks),
     };
     bool pushed = cd_device_enter(cuda->device);

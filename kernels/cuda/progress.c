@@ -18,9 +18,9 @@ static struct {
 
 /* With the lock. Every channel of every rank that this process has on a device. */
 #define EACH_CHANNEL(rank, channel, on)                                                            \
-    for (struct cd_cuda *rank = cd_acquire(&process.ranks); rank; rank = rank->next)               \
-        for (int channel = 0; rank->device == (on) && channel < rank->base.region->channels;       \
-             channel++)
+    for (struct cd_cuda * (rank) = cd_acquire(&process.ranks); rank; (rank) = (rank)->next)        \
+        for (int(channel) = 0;                                                                     \
+             (rank)->device == (on) && (channel) < (rank)->base.region->channels; (channel)++)
 
 static bool lock_by(uint64_t deadline)
 {

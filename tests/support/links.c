@@ -2,7 +2,6 @@
 #include "tests/support/links.h"
 
 #include <fcntl.h>
-#include <stdlib.h>
 
 #include "kernels/backend.h"
 #include "kernels/cuda/memory.h"
@@ -18,11 +17,6 @@ static bool pretends;
 void links_pretend(void)
 {
     pretends = true;
-}
-
-bool uses_pcie(void)
-{
-    return getenv("CORDEE_TEST_PCIE");
 }
 
 bool __wrap_cd_spans_gpus(const struct cd_region *region, uint64_t ranks)

@@ -7,11 +7,15 @@
 #define CORDEE_TESTS_SUPPORT_LINKS_H
 
 #include <stdbool.h>
+#include <stdlib.h>
 
 /* For the groups that this process makes from here on. Their scratch stays on the GPU. */
 void links_pretend(void);
 
 /* Whether the direct transport's scratch lies in host memory. */
-bool uses_pcie(void);
+static inline bool uses_pcie(void)
+{
+    return getenv("CORDEE_TEST_PCIE");
+}
 
 #endif

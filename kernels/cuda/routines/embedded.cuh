@@ -255,8 +255,7 @@ class Embedded
                               descriptor.packet_limit,
                               block.count,
                               descriptor.path == CD_PATH_STAGED,
-                              true,
-                              false};
+                              true};
 
             if (x)
                 operands = *x;

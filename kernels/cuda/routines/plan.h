@@ -188,7 +188,7 @@ CD_RULE uint64_t cd_piece(uint64_t bytes, uint32_t blocks)
     return cd_round_up(cd_ceil_div(bytes, blocks), 128);
 }
 
-/* What a plan depends on, beside the command. */
+/* What a plan depends on, beside the command. Not the members, since a graph outlives a shrink. */
 struct cd_terms {
     uint32_t ranks;
     uint32_t max_blocks;
@@ -197,7 +197,6 @@ struct cd_terms {
     uint32_t bulk_blocks;  /* enough to fill the link; more would only take SMs from the caller */
     bool staged;
     bool fixed;          /* the grid is the caller's: exactly max_blocks */
-    bool shrinkable;     /* a plan must suit any number of members, since a graph keeps it */
     uint32_t slot_bytes; /* of a pipe */
 };
 
