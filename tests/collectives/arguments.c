@@ -266,7 +266,7 @@ static void check_flaw(struct batch *batch, const struct flaw *flaw)
 
 TEST_IN(BOTH_BACKENDS, flaws_are_refused_by_name)
 {
-    struct batch *batch = batch_open(mode, RANKS, NULL);
+    struct batch *batch = batch_open_here(mode, RANKS, NULL);
     void *pageable = test_alloc(KIB(64));
 
     for (enum mode driver = mode; driver <= MODE_STREAM; driver = next_driver(driver)) {
@@ -312,7 +312,7 @@ TEST_IN(ON_STREAM, only_a_capture_accepts_memory_that_is_yet_to_be_mapped)
 
 TEST(missing_arguments_are_refused_by_name)
 {
-    struct batch *batch = batch_open(mode, 1, NULL);
+    struct batch *batch = batch_open_here(mode, 1, NULL);
     struct job *job = add_good(batch, FORM_MARKOV);
     const struct operands *o = job->operands;
     cordee_group *group = batch->team->groups[0];
@@ -359,7 +359,7 @@ TEST_IN(ON_DEVICE, a_flaw_in_a_kernel_is_a_misuse)
 {
     static const enum form tried[] = {FORM_ALLREDUCE, FORM_ALLREDUCE, FORM_CAST, FORM_LOGITS,
                                       FORM_ARGMAX};
-    struct batch *batch = batch_open(mode, RANKS, NULL);
+    struct batch *batch = batch_open_here(mode, RANKS, NULL);
     cordee_device_handle handle;
 
     expect_status(
@@ -377,9 +377,9 @@ TEST_IN(ON_DEVICE, a_flaw_in_a_kernel_is_a_misuse)
             o->tokens.column = o->tokens.columns;
         batch_load(batch);
         batch_execute(batch, CORDEE_FAULT_MISUSE);
-        ck_assert_int_eq(rank_fault(batch->team->ranks).culprit, 1);
+        ck_assert_int_eq(batch_fault(batch, 0).culprit, 1);
         batch_clear(batch);
-        expect_ok(cordee_reset(batch->team->groups, RANKS, 0));
+        batch_reset(batch);
     }
     add_good(batch, FORM_ALLREDUCE);
     batch_close(batch);

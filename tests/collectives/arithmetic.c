@@ -222,7 +222,7 @@ TEST(callers_floating_point_mode_is_ignored_and_kept)
         struct batch *batch;
 
         spoil_floating_point();
-        batch = batch_open(mode, ranks, NULL);
+        batch = batch_open_here(mode, ranks, NULL);
         fesetenv(FE_DFL_ENV);
         for (int round = 0; round < 8; round++) {
             for (size_t i = 0; i < 4 * COUNT_OF(computing); i++) {

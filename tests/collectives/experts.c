@@ -223,7 +223,7 @@ static struct job *add_small(struct batch *batch, enum form form)
 /* The second layer runs in the middle of the first, and then the first's inputs are overwritten. */
 TEST_IN(ON_HOST | ON_STREAM, a_combine_needs_only_its_own_plan)
 {
-    struct batch *batch = batch_open(mode, 2, &patient);
+    struct batch *batch = batch_open_here(mode, 2, &patient);
     struct job *jobs[] = {add_small(batch, FORM_BY_EXPERT), add_small(batch, FORM_BY_RANK)};
 
     batch_load(batch);
@@ -247,7 +247,7 @@ TEST_IN(ON_HOST | ON_STREAM, a_combine_needs_only_its_own_plan)
 
 TEST_IN(ON_GRAPH, a_replay_routes_by_the_ids_and_the_count_that_it_finds)
 {
-    struct batch *batch = batch_open(mode, 2, &patient);
+    struct batch *batch = batch_open_here(mode, 2, &patient);
 
     EACH_LAYOUT() {
         struct spec spec = layer(form, CORDEE_BF16, 4, 40, 7, 3);
@@ -262,7 +262,7 @@ TEST_IN(ON_GRAPH, a_replay_routes_by_the_ids_and_the_count_that_it_finds)
             *(int32_t *)routing->live_tokens = 4 - 2 * replay;
             for (int32_t i = 0; i < 12; i++)
                 ((int32_t *)routing->ids)[i] = (i * (replay + 2)) % 8 - 1;
-            buffer_copy(mode, batch->image.placed, batch->image.before, batch->image.used);
+            buffer_copy(mode, batch->image.placed.start, batch->image.before, batch->image.used);
             for (int r = 0; r < 2; r++)
                 rank_start(&batch->team->ranks[r]);
             team_finish(batch->team, CORDEE_OK);
@@ -278,13 +278,12 @@ TEST_IN(ON_GRAPH, a_replay_routes_by_the_ids_and_the_count_that_it_finds)
 static void expect_fault(struct batch *batch, int culprit, const char *words)
 {
     for (int r = 0; r < batch->ranks; r++) {
-        const struct rank *rank = &batch->team->ranks[r];
+        cordee_fault fault = batch_fault(batch, r);
 
-        expect(culprit < 0 || rank_fault(rank).culprit == culprit, "%s",
-               rank_fault_text(rank).text);
-        expect_contains(rank_fault_text(rank).text, words);
+        expect(culprit < 0 || fault.culprit == culprit, "%s", fault_text(fault).text);
+        expect_contains(fault_text(fault).text, words);
     }
-    expect_ok(cordee_reset(batch->team->groups, batch->ranks, 0));
+    batch_reset(batch);
 }
 
 /* The batch's one layer fails on every rank, and delivers nothing. */
@@ -337,7 +336,7 @@ static void expect_zeros(enum mode mode, const struct job *job)
 
 TEST_IN(BOTH_BACKENDS, dispatch_and_combine_must_alternate)
 {
-    struct batch *batch = batch_open(mode, 2, &patient);
+    struct batch *batch = batch_open_here(mode, 2, &patient);
     struct team *team = batch->team;
     struct job *job = add_small(batch, FORM_BY_RANK);
 
@@ -375,7 +374,7 @@ static cordee_status combine_own(struct rank *rank, const cordee_call *call, voi
 
 TEST_IN(ON_HOST | ON_STREAM, ranks_that_answer_different_dispatches_are_a_mismatch)
 {
-    struct batch *batch = batch_open(mode, 2, &patient);
+    struct batch *batch = batch_open_here(mode, 2, &patient);
 
     add_small(batch, FORM_BY_RANK);
     add_small(batch, FORM_BY_RANK);
@@ -418,8 +417,8 @@ TEST_IN(ON_HOST | ON_STREAM, a_pick_on_an_absent_rank_is_a_bad_id_unless_the_pla
             batch_check(batch);
             batch_clear(batch);
         }
-        ck_assert_int_eq(rank_fault(batch->team->ranks).culprit, 2);
-        expect_contains(rank_fault_text(batch->team->ranks).text,
+        ck_assert_int_eq(batch_fault(batch, 0).culprit, 2);
+        expect_contains(fault_text(batch_fault(batch, 0)).text,
                         "its token 3 picks expert 4, which is on an absent rank");
         batch_shrink(batch);
     }
@@ -435,7 +434,7 @@ static void expect_invalid(cordee_status status, const char *words)
 /* arguments.c has those of a dispatch, which checks the plan in the same way. */
 TEST(a_combine_refuses_bad_arguments_by_name)
 {
-    struct batch *batch = batch_open(mode, 1, NULL);
+    struct batch *batch = batch_open_here(mode, 1, NULL);
     const struct operands *o = add_small(batch, FORM_BY_EXPERT)->operands;
     cordee_group *group = batch->team->groups[0];
     const cordee_plan *plan = &o->plan;

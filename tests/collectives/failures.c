@@ -82,7 +82,7 @@ static void check_mismatch(struct batch *batch, enum form form, enum difference 
         batch_execute(batch, CORDEE_FAULT_MISMATCH);
         batch_check(batch);
         last->call.tag = 0;
-        expect_ok(cordee_reset(batch->team->groups, batch->ranks, 0));
+        batch_reset(batch);
     }
     batch_clear(batch);
 }
@@ -117,7 +117,7 @@ TEST_WITHIN(300, BOTH_BACKENDS, every_operation_catches_a_mismatch)
 
 TEST_IN(BOTH_BACKENDS, every_driver_sees_a_refusal_that_only_one_rank_had)
 {
-    struct batch *batch = batch_open(mode, 2, NULL);
+    struct batch *batch = batch_open_here(mode, 2, NULL);
     cordee_group *const *groups = batch->team->groups;
 
     for (enum mode driver = mode; driver < MODE_COUNT; driver = next_driver(driver)) {

@@ -180,9 +180,9 @@ TEST_IN(ON_HOST | ON_GRAPH, a_static_scale_that_is_not_positive_and_finite_is_a_
         batch_execute(batch, CORDEE_FAULT_MISUSE);
         batch_check(batch);
         batch_clear(batch);
-        ck_assert_int_eq(rank_fault(batch->team->ranks).culprit, 1);
-        expect_contains(rank_fault_text(batch->team->ranks).text, "not positive and finite");
-        expect_ok(cordee_reset(batch->team->groups, 2, 0));
+        ck_assert_int_eq(batch_fault(batch, 0).culprit, 1);
+        expect_contains(fault_text(batch_fault(batch, 0)).text, "not positive and finite");
+        batch_reset(batch);
     }
     batch_close(batch);
 }
@@ -206,8 +206,8 @@ TEST_IN(ON_HOST | ON_STREAM, ranks_that_differ_in_the_scaling_are_a_mismatch)
         batch_execute(batch, CORDEE_FAULT_MISMATCH);
         batch_check(batch);
         batch_clear(batch);
-        expect_contains(rank_fault_text(batch->team->ranks).text, "norm and FP8");
-        expect_ok(cordee_reset(batch->team->groups, 2, 0));
+        expect_contains(fault_text(batch_fault(batch, 0)).text, "norm and FP8");
+        batch_reset(batch);
     }
     batch_close(batch);
 }

@@ -108,7 +108,7 @@ TEST_IN(ON_STREAM, results_are_right_at_any_speed_that_the_caller_names)
     uint64_t seed = 0;
 
     for (size_t i = 0; i < COUNT_OF(speeds); i++) {
-        struct batch *batch = batch_open(mode, 3, &(cordee_options){.link_gbs = speeds[i]});
+        struct batch *batch = batch_open_here(mode, 3, &(cordee_options){.link_gbs = speeds[i]});
 
         ck_assert_double_eq(agreed_info(batch->team).link_gbs, speeds[i]);
         for (size_t bytes = KIB(5); bytes <= KIB(320); bytes *= 2)

@@ -30,7 +30,7 @@ static uint64_t region_file_bytes(const char *name)
 TEST_WITHIN(300, ON_STREAM, a_later_group_is_lean_and_right)
 {
     struct team *first = team_create(mode, 2, NULL);
-    struct batch *batch = batch_open(mode, 2, NULL);
+    struct batch *batch = batch_open_here(mode, 2, NULL);
     uint64_t seed = 0;
 
     ck_assert_uint_gt(info_of(first->groups[0]).scratch_bytes, MIB(32));
@@ -42,7 +42,7 @@ TEST_WITHIN(300, ON_STREAM, a_later_group_is_lean_and_right)
 
 TEST_IN(BOTH_BACKENDS, scratch_and_region_stay_within_their_limits)
 {
-    struct batch *batch = batch_open(mode, RANKS, NULL);
+    struct batch *batch = batch_open_here(mode, RANKS, NULL);
     cordee_info first = info_of(batch->team->groups[0]);
     uint64_t seed = 0;
 

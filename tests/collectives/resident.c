@@ -129,7 +129,7 @@ static void check_gate_that_stays_closed(struct batch *batch, struct words *word
 
 TEST_IN(BOTH_BACKENDS, gates_hold_a_call_and_done_words_end_it)
 {
-    struct batch *batch = batch_open(mode, RANKS, NULL);
+    struct batch *batch = batch_open_here(mode, RANKS, NULL);
     struct words *words = buffer_alloc(mode, sizeof(*words));
 
     check_gate(batch, words, 0, 1, 1);
@@ -218,7 +218,7 @@ static void work_unattended(struct batch *batch, uint32_t *done)
 
 TEST_IN(BOTH_BACKENDS, an_engine_that_parks_loses_no_work)
 {
-    struct batch *batch = batch_open(mode, RANKS, NULL);
+    struct batch *batch = batch_open_here(mode, RANKS, NULL);
     uint32_t *done = buffer_alloc(mode, RANKS * sizeof(*done));
 
     /* Coarsely from nothing, then finely round the millisecond for which an idle engine lingers. */

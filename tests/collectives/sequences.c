@@ -95,7 +95,7 @@ static void check_chain(struct batch *batch, cordee_dtype type, size_t count)
 /* A launch may begin before the one before it has ended, and must not read ahead of it. */
 TEST_IN(BOTH_BACKENDS, a_call_sees_the_output_of_the_last)
 {
-    struct batch *batch = batch_open(mode, 3, NULL);
+    struct batch *batch = batch_open_here(mode, 3, NULL);
 
     for (enum mode driver = mode; driver <= MODE_GRAPH; driver = next_driver(driver)) {
         batch_use(batch, driver);
@@ -118,7 +118,7 @@ static void fill_with_epochs(struct job *job, uint64_t epoch, size_t shift)
 TEST_IN(BOTH_BACKENDS, payloads_never_pass_for_epochs)
 {
     static const size_t sizes[] = {KIB(600), 64, KIB(40), KIB(4), KIB(10), 8};
-    struct batch *batch = batch_open(mode, 2, NULL);
+    struct batch *batch = batch_open_here(mode, 2, NULL);
 
     /* The early rank polls scratch that the calls before have filled. */
     batch->lateness = CD_US(300);

@@ -64,6 +64,22 @@ TEST_IN(BOTH_BACKENDS, blocking_calls_are_right)
     batch_close(batch);
 }
 
+/* CORDEE_TEST_PROCESSES gives most other tests a process for each rank too. */
+TEST_WITHIN(300, BOTH_BACKENDS, ranks_may_each_have_a_process)
+{
+    uint64_t seed = 0;
+
+    setenv("CORDEE_TEST_PROCESSES", "1", 1);
+    struct batch *batch = batch_open(mode, 3, NULL);
+
+    for (enum mode driver = mode; driver < MODE_COUNT; driver = next_driver(driver)) {
+        batch_use(batch, driver);
+        batch_add_forms(batch, 1000, &seed);
+        batch_add(batch, spec_of(FORM_ALLREDUCE, MIB(1), ++seed));
+    }
+    batch_close(batch);
+}
+
 TEST(five_and_sixty_four_ranks_work)
 {
     struct batch *batch = batch_open(mode, 5, NULL);
@@ -152,7 +168,7 @@ TEST_WITHIN(300, ON_STREAM, sums_may_outgrow_the_cache)
     for (int i = 0; i < 3; i++) {
         struct batch *batch = batch_open(mode, sizes[i], NULL);
         /* Enough for a cast, whose output has half as many. */
-        size_t bytes = (gpu_cache_bytes() * 2 / 3 / (size_t)sizes[i] / 32 + 1) * 32;
+        size_t bytes = (batch->facts.cache_bytes * 2 / 3 / (size_t)sizes[i] / 32 + 1) * 32;
         struct spec spec = {.form = FORM_ALLREDUCE, .reduction = CORDEE_SUM};
 
         for (int type = 0; type < 3; type++, spec.seed++) {
@@ -176,10 +192,8 @@ TEST_WITHIN(300, ON_RESIDENT, staging_through_host_memory_is_right)
 
     for (int ranks = 2; ranks <= 4; ranks++) {
         struct batch *batch = batch_open(mode, ranks, &staged);
-        cordee_info info = {.size = sizeof(info)};
 
-        expect_ok(cordee_get_info(batch->team->groups[0], &info));
-        ck_assert_int_eq(info.transport, CORDEE_TRANSPORT_STAGED);
+        ck_assert_int_eq(batch->facts.info.transport, CORDEE_TRANSPORT_STAGED);
         batch_add(batch, large(FORM_ALLREDUCE, MIB(3), ++seed));
         for (enum mode driver = mode; driver < MODE_COUNT; driver = next_driver(driver)) {
             batch_use(batch, driver);
@@ -196,8 +210,6 @@ TEST_IN(ON_RESIDENT, any_allocator_will_do)
     uint64_t seed = 0;
 
     for (enum allocator allocator = ALLOC_VMM; allocator < ALLOC_COUNT; allocator++) {
-        image_close(&batch->image);
-        image_open(&batch->image, mode);
         batch->image.allocator = allocator;
         for (enum mode driver = MODE_RESIDENT; driver <= MODE_GRAPH; driver++) {
             batch_use(batch, driver);

@@ -179,14 +179,14 @@ static void check_bad_id(struct batch *batch, enum form form, size_t variant)
     batch_load(batch);
     batch_execute(batch, CORDEE_FAULT_BAD_ID);
     for (int r = 0; r < batch->ranks; r++) {
-        cordee_fault fault = rank_fault(&batch->team->ranks[r]);
+        cordee_fault fault = batch_fault(batch, r);
 
         ck_assert_int_eq(fault.culprit, 1);
         ck_assert_int_eq(fault.op, forms[form].op);
     }
     batch_check(batch);
     batch_clear(batch);
-    expect_ok(cordee_reset(batch->team->groups, batch->ranks, 0));
+    batch_reset(batch);
 }
 
 TEST_IN(BOTH_BACKENDS, an_id_outside_the_vocabulary_names_its_sender)

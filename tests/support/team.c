@@ -126,14 +126,18 @@ cordee_fault rank_fault(const struct rank *rank)
     return fault;
 }
 
-struct fault_text rank_fault_text(const struct rank *rank)
+struct fault_text fault_text(cordee_fault fault)
 {
     struct fault_text text = {"no fault"};
-    cordee_fault fault = rank_fault(rank);
 
     if (fault.kind != CORDEE_OK)
         cordee_format_fault(&fault, text.text, sizeof(text.text));
     return text;
+}
+
+struct fault_text rank_fault_text(const struct rank *rank)
+{
+    return fault_text(rank_fault(rank));
 }
 
 cordee_status team_try_create(enum mode mode, int size, const cordee_options *base,

@@ -66,6 +66,7 @@ struct fault_text {
 /* The group's fault, and the same as a sentence for a failure's message. */
 cordee_fault rank_fault(const struct rank *rank);
 struct fault_text rank_fault_text(const struct rank *rank);
+struct fault_text fault_text(cordee_fault fault);
 
 struct team {
     int size;

@@ -4,18 +4,36 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "shm/atomic.h"
 
 /* A batch that has grown past this runs, which keeps its three images in the cache. */
 #define FULL MIB(4)
 
-struct batch *batch_open_alone(enum mode mode, int ranks)
+struct facts facts_of(const struct rank *rank)
+{
+    struct facts facts = {{.size = sizeof(cordee_info)},
+                          on_gpu(rank->mode) ? gpu_cache_bytes() : 0};
+
+    expect_ok(cordee_get_info(rank->group, &facts.info));
+    return facts;
+}
+
+static struct batch *new_batch(enum mode mode, int ranks, bool shared)
 {
     struct batch *batch = test_alloc(sizeof(*batch));
 
     batch->ranks = ranks;
-    image_open(&batch->image, mode);
+    batch->driven = cd_all_ranks(ranks);
+    image_open(&batch->image, mode, shared);
+    return batch;
+}
+
+struct batch *batch_open_alone(enum mode mode, int ranks)
+{
+    struct batch *batch = new_batch(mode, ranks, false);
+
     /* The image has all ranks' buffers. */
     if (on_gpu(mode) && gpu_count() > 1)
         gpu_open_to_peers();
@@ -24,17 +42,41 @@ struct batch *batch_open_alone(enum mode mode, int ranks)
     return batch;
 }
 
-struct batch *batch_open(enum mode mode, int ranks, const cordee_options *base)
+static struct batch *open_team(enum mode mode, int ranks, const cordee_options *base, bool here)
 {
-    struct batch *batch = batch_open_alone(mode, ranks);
+    struct batch *batch = here ? batch_open_alone(mode, ranks) : new_batch(mode, ranks, true);
     cordee_options options = base ? *base : (cordee_options){0};
 
     /* A real GPU is not slowed by a busy machine, and a hang there should cost little. */
     if (on_gpu(mode) && !options.timeout)
         options.timeout = CORDEE_SECONDS(getenv("SIMULATED_GPUS") ? 60 : 5);
     test_context("creating %d ranks", ranks);
-    batch->team = team_create(mode, ranks, &options);
+    if (here) {
+        batch->team = team_create(mode, ranks, &options);
+        batch->facts = facts_of(batch->team->ranks);
+    } else {
+        processes_start(batch, &options);
+    }
     return batch;
+}
+
+struct batch *batch_open(enum mode mode, int ranks, const cordee_options *base)
+{
+    return open_team(mode, ranks, base, !getenv("CORDEE_TEST_PROCESSES") || ranks > MOST_PROCESSES);
+}
+
+struct batch *batch_open_here(enum mode mode, int ranks, const cordee_options *base)
+{
+    return open_team(mode, ranks, base, true);
+}
+
+/* Takes a step wherever the ranks are. */
+static void take(struct batch *batch, batch_step *step)
+{
+    if (batch->processes)
+        processes_run(batch, step);
+    else
+        step(batch);
 }
 
 void batch_close(struct batch *batch)
@@ -44,6 +86,8 @@ void batch_close(struct batch *batch)
     batch_run(batch);
     wrong = batch->wrong;
     test_context("destroying %d ranks", batch->ranks);
+    if (batch->processes)
+        processes_finish(batch);
     if (batch->team)
         team_destroy(batch->team);
     image_close(&batch->image);
@@ -59,25 +103,53 @@ enum mode next_driver(enum mode mode)
 void batch_use(struct batch *batch, enum mode mode)
 {
     batch_run(batch);
-    if (mode == MODE_DEVICE)
-        device_load();
     for (int r = 0; r < batch->ranks; r++)
         batch->team->ranks[r].mode = mode;
 }
 
+/* Those that this copy of the batch drives. */
 static uint64_t members_of(const struct batch *batch)
 {
-    return cd_all_ranks(batch->ranks) & ~batch->absent;
+    return batch->driven & ~batch->absent;
+}
+
+static int list_members(const struct batch *batch, cordee_group **groups)
+{
+    int count = 0;
+
+    CD_EACH_RANK(r, members_of(batch))
+        groups[count++] = batch->team->groups[r];
+    return count;
+}
+
+static void shrink(struct batch *batch)
+{
+    cordee_group *groups[CORDEE_MAX_RANKS];
+
+    if (members_of(batch))
+        expect_ok(cordee_shrink(groups, list_members(batch, groups), batch->absent, 0));
 }
 
 void batch_shrink(struct batch *batch)
 {
-    cordee_group *members[CORDEE_MAX_RANKS];
-    int count = 0;
+    take(batch, shrink);
+}
 
-    CD_EACH_RANK(r, members_of(batch))
-        members[count++] = batch->team->groups[r];
-    expect_ok(cordee_shrink(members, count, batch->absent, 0));
+static void reset(struct batch *batch)
+{
+    cordee_group *groups[CORDEE_MAX_RANKS];
+
+    expect_ok(cordee_reset(groups, list_members(batch, groups), 0));
+}
+
+void batch_reset(struct batch *batch)
+{
+    take(batch, reset);
+}
+
+cordee_fault batch_fault(const struct batch *batch, int rank)
+{
+    return batch->processes ? processes_fault(batch, rank) : rank_fault(&batch->team->ranks[rank]);
 }
 
 struct job *batch_add(struct batch *batch, struct spec spec)
@@ -147,12 +219,24 @@ static struct spec_text batch_text(const struct batch *batch)
     return text;
 }
 
-void batch_load(struct batch *batch)
+static void describe(const struct batch *batch)
 {
     test_context("%s: %d jobs, from (%s) to (%s)", batch_text(batch).text, batch->count,
                  spec_text(&batch->jobs[0].spec).text,
                  spec_text(&batch->jobs[batch->count - 1].spec).text);
+}
+
+static void load(struct batch *batch)
+{
+    describe(batch);
+    if (mode_of(batch, __builtin_ctzll(batch->driven)) == MODE_DEVICE)
+        device_load();
     image_upload(&batch->image);
+}
+
+void batch_load(struct batch *batch)
+{
+    take(batch, load);
 }
 
 static void *block(void *context)
@@ -171,7 +255,7 @@ static void start(struct batch *batch)
     for (int i = 0; i < batch->ranks; i++) {
         struct rank *rank = &batch->team->ranks[(batch->first_rank + i) % batch->ranks];
 
-        if (batch->absent & cd_bit(rank->index))
+        if (!(members_of(batch) & cd_bit(rank->index)))
             continue;
         if (i == batch->ranks - 1 && batch->lateness)
             cd_sleep(batch->lateness);
@@ -184,13 +268,18 @@ static void start(struct batch *batch)
         pthread_join(threads[--started], NULL);
 }
 
-void batch_prepare(struct batch *batch)
+static void prepare(struct batch *batch)
 {
     CD_EACH_RANK(r, members_of(batch))
         rank_prepare(&batch->team->ranks[r], issue_batch, batch);
 }
 
-void batch_play(struct batch *batch, cordee_status wanted)
+void batch_prepare(struct batch *batch)
+{
+    take(batch, prepare);
+}
+
+static void play(struct batch *batch)
 {
     cordee_status statuses[CORDEE_MAX_RANKS];
 
@@ -198,15 +287,23 @@ void batch_play(struct batch *batch, cordee_status wanted)
     CD_EACH_RANK(r, members_of(batch))
         statuses[r] = rank_finish(&batch->team->ranks[r]);
     CD_EACH_RANK(r, members_of(batch)) {
-        if (statuses[r] == wanted)
+        if (statuses[r] == batch->wanted)
             continue;
         /* The first job that this reports is the one that failed, and the rest follow from it. */
-        batch_check(batch);
+        if (batch->driven == cd_all_ranks(batch->ranks))
+            batch_check(batch);
         ck_abort_msg("rank %d ended with '%s', not '%s' (%s)", r, cordee_status_name(statuses[r]),
-                     cordee_status_name(wanted), rank_fault_text(&batch->team->ranks[r]).text);
+                     cordee_status_name(batch->wanted),
+                     rank_fault_text(&batch->team->ranks[r]).text);
     }
-    if (mode_of(batch, 0) == MODE_DEVICE)
-        device_expect_returns(wanted != CORDEE_OK);
+    if (members_of(batch) && mode_of(batch, __builtin_ctzll(members_of(batch))) == MODE_DEVICE)
+        device_expect_returns(batch->wanted != CORDEE_OK);
+}
+
+void batch_play(struct batch *batch, cordee_status wanted)
+{
+    batch->wanted = wanted;
+    take(batch, play);
 }
 
 void batch_execute(struct batch *batch, cordee_status wanted)
@@ -215,12 +312,28 @@ void batch_execute(struct batch *batch, cordee_status wanted)
     batch_play(batch, wanted);
 }
 
+static void download_changes(struct batch *batch)
+{
+    image_download_changes(&batch->image);
+}
+
+static void download(struct batch *batch)
+{
+    if (!batch->processes) {
+        image_download(&batch->image);
+        return;
+    }
+    describe(batch);
+    memcpy(batch->image.seen, batch->image.before, batch->image.used);
+    processes_run(batch, download_changes);
+}
+
 void batch_check(struct batch *batch)
 {
     uint64_t *reported = &batch->reported[mode_of(batch, 0)];
     char complaint[256];
 
-    image_download(&batch->image);
+    download(batch);
     for (const struct job *job = batch->jobs; job < batch->jobs + batch->count; job++) {
         if (job_is_right(job, complaint, sizeof(complaint)))
             continue;
@@ -230,7 +343,7 @@ void batch_check(struct batch *batch)
                    spec_text(&job->spec).text, job->failed ? ", failing" : "", complaint);
         *reported |= UINT64_C(1) << job->spec.form;
         if (batch->team && !job->failed &&
-            cordee_check(batch->team->groups[__builtin_ctzll(members_of(batch))]) != CORDEE_OK)
+            batch_fault(batch, __builtin_ctzll(members_of(batch))).kind != CORDEE_OK)
             break;
     }
 }

@@ -11,9 +11,20 @@
 
 #define BATCH_JOBS 48
 
+/* What rank 0 finds once it has joined. */
+struct facts {
+    cordee_info info;
+    size_t cache_bytes; /* of its GPU's L2 */
+};
+
+struct facts facts_of(const struct rank *rank);
+
 struct batch {
-    struct team *team; /* NULL if the test starts the ranks itself */
+    struct team *team;           /* NULL if the test starts the ranks itself */
+    struct processes *processes; /* if set, the team has only each rank's mode and call */
     int ranks;
+    uint64_t driven; /* the ranks that this copy of the batch starts */
+    struct facts facts;
     struct image image;
     struct job jobs[BATCH_JOBS];
     int count;
@@ -22,13 +33,18 @@ struct batch {
     bool blocking;     /* resident ranks get a thread each, and make calls that block */
     int first_rank;    /* to start; the others follow in a circle */
     uint64_t lateness; /* of the last */
+    cordee_status wanted;
 
     int wrong;
     uint64_t reported[MODE_COUNT]; /* a bit per form */
 };
 
-/* Makes a team too, as team_create() does. */
+/*
+ * Makes a team too, as team_create() does. With CORDEE_TEST_PROCESSES set, the first gives each
+ * rank a process. The second never does, and is for tests that use the groups or the placed image.
+ */
 struct batch *batch_open(enum mode mode, int ranks, const cordee_options *base);
+struct batch *batch_open_here(enum mode mode, int ranks, const cordee_options *base);
 struct batch *batch_open_alone(enum mode mode, int ranks);
 
 /* Runs what is left, and fails the test if any job was wrong. */
@@ -42,6 +58,9 @@ void batch_use(struct batch *batch, enum mode mode);
 
 /* Makes the team go on without the ranks in batch->absent. */
 void batch_shrink(struct batch *batch);
+
+void batch_reset(struct batch *batch);
+cordee_fault batch_fault(const struct batch *batch, int rank);
 
 /* Plans a job, which the test may alter until the next is added. Runs a full batch first. */
 struct job *batch_add(struct batch *batch, struct spec spec);
@@ -68,6 +87,21 @@ void batch_clear(struct batch *batch);
 
 /* Make a batch's calls, and a job's, except those from which the rank is absent. */
 issue_fn issue_batch, issue_job;
+
+/* ---- processes.c ---- */
+
+#define MOST_PROCESSES CORDEE_MAX_GPU_RANKS
+
+typedef void batch_step(struct batch *batch);
+
+void processes_start(struct batch *batch, const cordee_options *options);
+void processes_finish(struct batch *batch);
+
+/* Returns once every rank has taken the step. */
+void processes_run(struct batch *batch, batch_step *step);
+
+/* As of the rank's last step. */
+cordee_fault processes_fault(const struct batch *batch, int rank);
 
 /* ---- device.c ---- */
 

@@ -8,49 +8,65 @@
 /* Only address space: an image cannot move as it grows, since operands point into it. */
 #define CAPACITY MIB(1024)
 
-void image_open(struct image *image, enum mode mode)
+static char *reserve(bool shared)
 {
-    char *memory = mmap(NULL, 3 * CAPACITY, PROT_READ | PROT_WRITE,
-                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    char *memory = mmap(NULL, CAPACITY, PROT_READ | PROT_WRITE,
+                        (shared ? MAP_SHARED : MAP_PRIVATE) | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 
     expect(memory != MAP_FAILED, "cannot map an image");
-    madvise(memory, 3 * CAPACITY, MADV_HUGEPAGE);
-    *image = (struct image){
-        .before = memory,
-        .expected = memory + CAPACITY,
-        .seen = memory + 2 * CAPACITY,
-        .mode = mode,
-    };
+    madvise(memory, CAPACITY, MADV_HUGEPAGE);
+    return memory;
+}
+
+void image_open(struct image *image, enum mode mode, bool shared)
+{
+    *image = (struct image){reserve(shared), reserve(false), reserve(shared), .mode = mode};
 }
 
 static void unplace(struct image *image)
 {
     if (!on_gpu(image->mode))
-        buffer_free(image->mode, image->placed);
-    else if (image->placed)
-        gpu_free(image->allocator, image->placed, image->placed_bytes);
+        buffer_free(image->mode, image->placed.start);
+    else if (image->placed.start)
+        gpu_free(image->placed.allocator, image->placed.start, image->placed.bytes);
 }
 
 void image_close(struct image *image)
 {
     unplace(image);
-    munmap(image->before, 3 * CAPACITY);
+    munmap(image->before, CAPACITY);
+    munmap(image->expected, CAPACITY);
+    munmap(image->seen, CAPACITY);
 }
 
 void image_upload(struct image *image)
 {
-    if (image->used >= image->placed_bytes) {
+    if (image->used >= image->placed.bytes || image->allocator != image->placed.allocator) {
+        size_t bytes = image->used + image->used / 4 + MIB(1);
+
         unplace(image);
-        image->placed_bytes = image->used + image->used / 4 + MIB(1);
-        image->placed = on_gpu(image->mode) ? gpu_alloc(image->allocator, image->placed_bytes)
-                                            : buffer_alloc(image->mode, image->placed_bytes);
+        image->placed.start = on_gpu(image->mode) ? gpu_alloc(image->allocator, bytes)
+                                                  : buffer_alloc(image->mode, bytes);
+        image->placed.bytes = bytes;
+        image->placed.allocator = image->allocator;
     }
-    buffer_copy(image->mode, image->placed, image->before, image->used);
+    buffer_copy(image->mode, image->placed.start, image->before, image->used);
 }
 
 void image_download(struct image *image)
 {
-    buffer_copy(image->mode, image->seen, image->placed, image->used);
+    buffer_copy(image->mode, image->seen, image->placed.start, image->used);
+}
+
+void image_download_changes(struct image *image)
+{
+    const char *before = image->before;
+    char *own = image->expected, *seen = image->seen;
+
+    buffer_copy(image->mode, own, image->placed.start, image->used);
+    for (size_t at = 0, used = image->used; at < used; at++)
+        if (own[at] != before[at])
+            seen[at] = own[at];
 }
 
 static void *translate(const struct image *image, const void *pointer, char *copy)
@@ -62,7 +78,7 @@ static void *translate(const struct image *image, const void *pointer, char *cop
 
 void *image_placed(const struct image *image, const void *pointer)
 {
-    return translate(image, pointer, image->placed);
+    return translate(image, pointer, image->placed.start);
 }
 
 void *image_expected(const struct image *image, const void *pointer)

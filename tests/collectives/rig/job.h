@@ -113,10 +113,16 @@ struct span {
 
 struct image {
     char *before, *expected, *seen; /* on the host */
-    char *placed;                   /* in the backend's memory */
-    size_t used, placed_bytes;
+    size_t used;
     enum mode mode;
-    enum allocator allocator;
+    enum allocator allocator; /* for the next upload */
+
+    /* The copy in the backend's memory. */
+    struct {
+        char *start;
+        size_t bytes;
+        enum allocator allocator;
+    } placed;
 };
 
 struct job {
@@ -163,10 +169,14 @@ cordee_status form_call(enum form form, cordee_group *group, const struct operan
 
 /* ---- image.c ---- */
 
-void image_open(struct image *image, enum mode mode);
+/* If it is `shared`, processes that are forked later have the same `before` and `seen`. */
+void image_open(struct image *image, enum mode mode, bool shared);
 void image_close(struct image *image);
 void image_upload(struct image *image);
 void image_download(struct image *image);
+
+/* For one of several processes: writes to `seen` only the bytes that its copy has changed. */
+void image_download_changes(struct image *image);
 
 /* The same place as a pointer into `before`, in another copy. Other pointers stay as they are. */
 void *image_placed(const struct image *image, const void *pointer);
