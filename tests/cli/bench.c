@@ -100,7 +100,7 @@ TEST(faults_give_a_row_each)
 }
 
 #define BESIDE(library)                                                                            \
-    "CORDEE_NCCL_LIBRARY=$(dirname $(command -v cordee))/../lib/" library " cordee bench --nccl "  \
+    "CORDEE_NCCL_LIBRARY=" LIBRARIES library " cordee bench --nccl "                               \
     "--backend cuda --driver stream --bytes 1K --brief --time 0 --json"
 
 TEST_WITHIN(300, ON_STREAM, nccl_is_timed_and_checked_beside_each_sum)

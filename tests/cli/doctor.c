@@ -5,12 +5,20 @@
 #define THOROUGH "CORDEE_BACKEND=%s %s doctor --thorough --bytes 1K --json"
 #define FINDING(check) "(.findings[] | select(.check == \"" check "\"))"
 
+#define WITH_NCCL                                                                                  \
+    "NCCL_MULTI_RANK_GPU_ENABLE=1 CORDEE_NCCL_LIBRARY=" LIBRARIES "libstand-in-nccl.so "
+
 TEST_WITHIN(300, BOTH_BACKENDS, a_thorough_run_reports_every_operation_and_some_faults)
 {
-    expect_json(expect_exit(0, THOROUGH, backend_of(mode), "cordee"),
-                ".ok and ([.operations.output[].op] | unique | length) >= 14 and "
-                ".faults.output.faults > 0 and " FINDING(
-                    "operations") ".level == \"ok\" and " FINDING("faults") ".level == \"ok\"");
+    const struct program *doctor = expect_exit(0, WITH_NCCL THOROUGH, backend_of(mode), "cordee");
+
+    expect_json(doctor, ".ok and ([.operations.output[].op] | unique | length) >= 14");
+    expect_json(doctor, FINDING("operations") ".level == \"ok\"");
+    expect_json(doctor, FINDING("faults") ".level == \"ok\" and .faults.output.faults > 0");
+    if (on_gpu(mode))
+        expect_json(doctor, FINDING("nccl") ".message | test(\"1 KiB takes .* with NCCL 2.28.9\")");
+    else
+        expect_json(doctor, ".nccl == null");
 }
 
 TEST_WITHIN(300, ON_HOST, a_thorough_run_fails_for_a_wrong_result)

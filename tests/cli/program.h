@@ -32,6 +32,9 @@ struct program *program_finish(struct program *program, int status);
 /* Asserts that the output is JSON for which a jq filter gives true. Skips if there is no jq. */
 void expect_json(const struct program *program, const char *filter);
 
+/* In a command, the start of the path of a library that was built. */
+#define LIBRARIES "$(dirname $(command -v test-cli))/../lib/"
+
 /* "host" or "cuda". */
 const char *backend_of(enum mode mode);
 

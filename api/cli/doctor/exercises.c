@@ -9,6 +9,7 @@
 #include "api/cli/doctor/doctor.h"
 #include "api/cli/harness/process.h"
 #include "shm/clock.h"
+#include "shm/environment.h"
 
 /* With two checks and one comparison, these come to less than five minutes. */
 #define CHECK_LIMIT CORDEE_SECONDS(120)
@@ -96,8 +97,8 @@ void doctor_exercise(struct doctor_chart *chart, const struct cli_list *sizes)
     if (!has_mps(chart))
         exercise(chart, &chart->faults, "chaos --faults 12 --seconds 60 --hang-after 45s --seed 1",
                  CHECK_LIMIT);
-    /* NCCL wants a GPU for each rank. */
-    if (uses_gpus(chart) && chart->gpus.visible > 1)
+    /* NCCL wants a GPU for each rank, unless it is told otherwise. */
+    if (uses_gpus(chart) && (chart->gpus.visible > 1 || cd_variable("NCCL_MULTI_RANK_GPU_ENABLE")))
         run_bench(chart, &chart->nccl, "--nccl --driver stream", sizes, COMPARISON_LIMIT);
 }
 
