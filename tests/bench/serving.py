@@ -80,7 +80,9 @@ def take_turn(turn: Path, engine: Process, log: Path, limit: float) -> Any:
 
 def measure(folder: Path, options: argparse.Namespace) -> dict[str, list[dict[str, float]]]:
     """The rounds of each route that has not failed."""
-    steps = ["start", *(f"round{number}" for number in range(options.rounds)), "stop"]
+    steps = ["start", *(f"round{number}" for number in range(options.rounds))]
+    # Last, since the profiler may leave launches slower.
+    steps += ["profile", "stop"] if options.profile else ["stop"]
     environment = os.environ | _COMMON
     environment["PYTHONPATH"] = f"{folder}:{os.environ.get('PYTHONPATH', '')}"
     rounds: dict[str, list[dict[str, float]]] = {route: [] for route in options.routes}
@@ -132,6 +134,9 @@ def main() -> None:
     parser.add_argument("--rounds", type=positive, default=5)
     parser.add_argument(
         "--limit", type=positive, default=120, help="seconds to start; a round has a quarter"
+    )
+    parser.add_argument(
+        "--profile", action="store_true", help="then trace a round, and divide up each rank's time"
     )
     parser.add_argument("--logs", type=Path, default=Path(), help="for serving-ROUTE.log")
     options = parser.parse_args()

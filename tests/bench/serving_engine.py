@@ -9,9 +9,15 @@ import ctypes
 import json
 import os
 import sys
+import tempfile
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+import timeline
+import torch
 
 # Workers are forked, so they need not repeat these while another engine waits for its turn.
 import vllm.model_executor.models.llama
@@ -40,6 +46,17 @@ class Worker(gpu_worker.Worker):
         if communicator.ca_comm and not communicator.ca_comm.disabled:
             return "stock"
         return "plugin" if getattr(communicator, "cordee_group", None) else "nccl"
+
+    def begin_trace(self) -> None:
+        self.tracer = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA])
+        self.tracer.start()
+
+    def end_trace(self) -> dict[str, float]:
+        torch.cuda.synchronize()
+        self.tracer.stop()
+        with tempfile.TemporaryDirectory() as folder:
+            self.tracer.export_chrome_trace(f"{folder}/trace.json")
+            return timeline.divide(json.loads(Path(folder, "trace.json").read_text()))
 
 
 def start(model: Path, route: str) -> Any:
@@ -100,9 +117,24 @@ def prefill(engine: Any) -> float:
     return PROMPTS * PROMPT / (time.perf_counter() - began)
 
 
+CASES: dict[str, Callable[[Any], float]] = {
+    **{f"decode, batch {batch}": partial(decode, batch=batch) for batch in BATCHES},
+    "prefill": prefill,
+}
+
+
 def one_round(engine: Any) -> dict[str, float]:
-    rates = {f"decode, batch {batch}": decode(engine, batch) for batch in BATCHES}
-    return {case: round(rate, 1) for case, rate in (rates | {"prefill": prefill(engine)}).items()}
+    return {name: round(case(engine), 1) for name, case in CASES.items()}
+
+
+def profile(engine: Any) -> dict[str, list[dict[str, float]]]:
+    """Each rank's timeline in each case."""
+    timelines = {}
+    for name, case in CASES.items():
+        engine.collective_rpc("begin_trace")
+        case(engine)
+        timelines[name] = engine.collective_rpc("end_trace")
+    return timelines
 
 
 def main(folder: Path, route: str, steps: list[str]) -> None:
@@ -117,7 +149,7 @@ def main(folder: Path, route: str, steps: list[str]) -> None:
         elif step == "stop":
             engine.engine_core.shutdown()
         else:
-            result = one_round(engine)
+            result = (profile if step == "profile" else one_round)(engine)
         turn.write_text(json.dumps(result or f"{time.monotonic() - began:.1f} s"))
         turn.rename(turn.with_suffix(".json"))
 

@@ -22,6 +22,7 @@ import pytest
 BENCH = Path(__file__).parents[1] / "bench"
 sys.path.append(str(BENCH))
 
+import timeline  # noqa: E402
 from peers import __main__ as cli  # noqa: E402
 from peers import harness, launch, libraries, plan, results, table, worker  # noqa: E402
 
@@ -406,3 +407,21 @@ def test_processes_that_share_a_gpu_get_their_own_mps_daemon(built, tmp_path, mo
 
     assert [failure.why for failure in run.failures] == ["control"]
     assert (tmp_path / f"{launch.MPS_CONTROL}.heard").read_text().startswith("quit")
+
+
+def test_a_timeline_charges_an_early_kernel_only_from_the_end_of_the_last():
+    events = [
+        ("kernel", "cordee_small_sum_2_bf16", 3000, 2000),
+        ("kernel", "gemm", 1000, 3000),
+        ("cuda_runtime", "cudaGraphLaunch", 0, 9000),
+        ("gpu_memcpy", "Memcpy DtoD", 7000, 500),
+        ("kernel", "void vllm::cross_device_reduce_1stage<half, 2>", 7500, 3000),
+    ]
+    trace = [dict(zip(("cat", "name", "ts", "dur"), event, strict=True)) for event in events]
+    assert timeline.divide({"traceEvents": trace}) == {
+        "sums": 2,
+        "median sum, us": 2000,
+        "in sums, ms": 4,
+        "in other work, ms": 3.5,
+        "idle, ms": 2,
+    }
