@@ -20,11 +20,6 @@ add_dependencies(test-cli cordee cordee_cli faulty-cordee drafter example-allred
                  example-experts)
 set(nvcc "")
 if(CORDEE_HAVE_CUDA)
-  # The command, for CORDEE_TEST_PCIE.
-  add_executable(pcie-cordee ../support/links.c)
-  target_link_libraries(pcie-cordee PRIVATE cordee_cli_objects)
-  target_link_options(pcie-cordee PRIVATE ${link_seams})
-
   add_library(stand-in-nccl MODULE faulty/nccl.c)
   target_include_directories(stand-in-nccl PRIVATE ${PROJECT_SOURCE_DIR})
   target_include_directories(stand-in-nccl SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})

@@ -13,14 +13,17 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "tests/support/links.h"
+
 #define NOT_FOUND 127
 
 static _Noreturn void become(const struct program *program, const char *bin)
 {
-    char path[2 * PATH_MAX];
+    char path[3 * PATH_MAX];
     const char *inherited = getenv("PATH");
 
-    snprintf(path, sizeof(path), "%s:%s", bin, inherited ? inherited : "/usr/bin:/bin");
+    snprintf(path, sizeof(path), "%s%s:%s:%s", bin, uses_pcie() ? "pcie" : "", bin,
+             inherited ? inherited : "/usr/bin:/bin");
     setenv("PATH", path, 1);
     setenv("TMPDIR", test_directory(), 1);
     setpgid(0, 0);

@@ -10,9 +10,10 @@ from pathlib import Path
 
 import pytest
 
+import _cordee
 import cordee
 
-BUILD = Path(cordee.nccl_library_path()).parents[1]
+BUILD = Path(_cordee.__file__).parents[1]
 _INHERITED = ("CORDEE_", "LOCAL_", "OMPI_", "SLURM_", "MASTER_", "RANK", "WORLD_SIZE", "NOTIFY_")
 
 

@@ -53,6 +53,19 @@ def _from_the_environment(rank):
         return group.name, group.rank, group.all_reduce(torch.tensor([rank + 1.0])).item()
 
 
+def _link(rank):
+    with cordee.Group(backend="cuda", device=0) as group:
+        return group.info.transport, group.info.link_gbs
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif("CORDEE_TEST_PCIE" not in os.environ, reason="CORDEE_TEST_PCIE is not set")
+def test_the_run_across_pcie_does_cross_it():
+    for transport, gbs in run_ranks(_link, 2):
+        assert transport == "direct"
+        assert gbs < 128  # what 16 lanes of PCIe 6.0 carry
+
+
 def test_a_group_comes_from_the_environment():
     name = os.environ["CORDEE_GROUP"]
     assert run_ranks(_from_the_environment, 2) == [(name, 0, 3.0), (name, 1, 3.0)]

@@ -15,7 +15,11 @@ void links_pretend(void);
 /* Whether the direct transport's scratch lies in host memory. */
 static inline bool uses_pcie(void)
 {
+#ifdef ALWAYS_PCIE
+    return true;
+#else
     return getenv("CORDEE_TEST_PCIE");
+#endif
 }
 
 #endif
