@@ -7,6 +7,7 @@
 #include "kernels/cuda/capture.h"
 #include "kernels/cuda/order.h"
 #include "kernels/cuda/progress.h"
+#include "kernels/cuda/streams.h"
 #include "kernels/cuda/tickets.h"
 #include "shm/ring.h"
 #include "shm/wait.h"
@@ -27,12 +28,12 @@ static cordee_status cuda_open(int ordinal, struct cd_backend **backend)
     return CORDEE_OK;
 }
 
-static cordee_status open_channel(struct cd_cuda_channel *state)
+static cordee_status open_channel(const struct cd_device *device, struct cd_cuda_channel *state)
 {
     if (!(state->graphs = malloc(sizeof(*state->graphs))))
         return cd_fail(CORDEE_ERR_MEMORY, "out of memory for a channel");
     *state->graphs = (struct cd_graphs){.references = 1};
-    CD_TRY(cd_own_stream(&state->stream));
+    CD_TRY(cd_own_stream(device, &state->stream));
     CD_TRY(CD_CU(cuEventCreate, &state->order.event, CU_EVENT_DISABLE_TIMING));
     return CD_CU(cuEventCreate, &state->fork, CU_EVENT_DISABLE_TIMING);
 }
@@ -43,11 +44,14 @@ static cordee_status allocate(struct cd_cuda *cuda)
     size_t channels = (size_t)region->channels;
     size_t state_bytes = sizeof(*cuda->state) + channels * sizeof(cuda->state->channels[0]);
     size_t pinned_bytes = sizeof(*cuda->pinned) + channels * sizeof(cuda->pinned->channels[0]);
+    size_t streams = 1 + channels * CD_CHANNEL_STREAMS;
     CUdeviceptr state;
 
-    CD_TRY(cd_own_stream(&cuda->control));
+    CD_TRY(cd_streams_reserve(cuda->device, streams));
+    cuda->streams = streams;
+    CD_TRY(cd_own_stream(cuda->device, &cuda->control));
     for (size_t channel = 0; channel < channels; channel++)
-        CD_TRY(open_channel(&cuda->channels[channel]));
+        CD_TRY(open_channel(cuda->device, &cuda->channels[channel]));
     CD_TRY(cd_pool_grow(&cuda->pool, 0));
     CD_TRY(cd_pin(region->header, region->bytes, (void **)&cuda->region));
     CD_TRY(CD_CU(cuMemHostAlloc, (void **)&cuda->pinned, pinned_bytes, CU_MEMHOSTALLOC_DEVICEMAP));
@@ -127,15 +131,13 @@ static bool quiesce(struct cd_cuda *cuda)
     return !is_outlived(cuda) || cd_cuda_disarm(backend, CD_MODE_GONE) == CORDEE_OK;
 }
 
-static void close_channel(struct cd_cuda_channel *state)
+static void close_channel(const struct cd_device *device, struct cd_cuda_channel *state)
 {
-    CUstream streams[] = {state->stream, state->own, state->beside};
-
-    for (size_t i = 0; i < sizeof(streams) / sizeof(*streams); i++)
-        if (streams[i])
-            cd_cu.cuStreamDestroy(streams[i]);
-    for (int i = 0; i < CD_BACKGROUNDS && state->backgrounds[i]; i++)
-        cd_cu.cuStreamDestroy(state->backgrounds[i]);
+    cd_drop_stream(device, state->stream);
+    cd_drop_stream(device, state->own);
+    cd_drop_stream(device, state->beside);
+    for (int i = 0; i < CD_BACKGROUNDS; i++)
+        cd_drop_stream(device, state->backgrounds[i]);
     if (state->order.event && !cd_graphs_live(state->graphs))
         cd_cu.cuEventDestroy(state->order.event);
     if (state->fork)
@@ -160,13 +162,13 @@ static void release(struct cd_cuda *cuda)
         struct cd_cuda_channel *state = &cuda->channels[channel];
 
         has_batches |= state->graphs && cd_acquire(&state->graphs->batches);
-        close_channel(state);
+        close_channel(cuda->device, state);
     }
     /* Such a replay zeroes the buffers that its nodes name. */
     if (!has_batches)
         cd_pool_free(&cuda->pool);
-    if (cuda->control)
-        cd_cu.cuStreamDestroy(cuda->control);
+    cd_drop_stream(cuda->device, cuda->control);
+    cd_streams_release(cuda->device, cuda->streams);
 }
 
 static bool cuda_close(struct cd_backend *backend)

@@ -46,6 +46,9 @@ struct cd_pair_queue {
 /* As many as a context has hardware queues by default. */
 #define CD_BACKGROUNDS 8
 
+/* The most that a channel makes: those, `stream`, `own` and `beside`. */
+#define CD_CHANNEL_STREAMS (CD_BACKGROUNDS + 3)
+
 struct cd_cuda_channel {
     CUstream stream CD_LINE; /* the resident kernel's */
     uint64_t launches;       /* of that kernel */

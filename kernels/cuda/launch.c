@@ -63,7 +63,7 @@ static cordee_status launch(struct cd_cuda *cuda, int channel, struct cd_work *w
         return cd_capture_call(cuda, channel, &frontier, work, ticket);
     }
     if (work->command.flags & CD_ASYNC) {
-        CD_TRY(cd_fork(state, stream, &state->own));
+        CD_TRY(cd_fork(cuda, channel, stream, &state->own));
         stream = state->own;
     }
     if (ordered)

@@ -6,6 +6,7 @@
  */
 #include "kernels/cuda/order.h"
 
+#include "kernels/cuda/streams.h"
 #include "kernels/cuda/tickets.h"
 #include "shm/ring.h"
 
@@ -15,21 +16,13 @@
 #define OWN_STREAM_ID (UINT64_MAX - 1)
 #define RESIDENT_STREAM_ID (UINT64_MAX - 2)
 
-cordee_status cd_own_stream(CUstream *stream)
+cordee_status cd_fork(struct cd_cuda *cuda, int channel, CUstream stream, CUstream *onto)
 {
-    int lowest, highest;
+    CUevent fork = cuda->channels[channel].fork;
 
-    if (*stream)
-        return CORDEE_OK;
-    CD_TRY(CD_CU(cuCtxGetStreamPriorityRange, &lowest, &highest));
-    return CD_CU(cuStreamCreateWithPriority, stream, CU_STREAM_NON_BLOCKING, highest);
-}
-
-cordee_status cd_fork(struct cd_cuda_channel *state, CUstream stream, CUstream *onto)
-{
-    CD_TRY(cd_own_stream(onto));
-    CD_TRY(CD_CU(cuEventRecord, state->fork, stream));
-    return CD_CU(cuStreamWaitEvent, *onto, state->fork, 0);
+    CD_TRY(cd_own_stream(cuda->device, onto));
+    CD_TRY(CD_CU(cuEventRecord, fork, stream));
+    return CD_CU(cuStreamWaitEvent, *onto, fork, 0);
 }
 
 static bool has_graphs(const struct cd_cuda_channel *state)
@@ -102,7 +95,7 @@ cordee_status cd_order_leave(struct cd_cuda *cuda, int channel, CUstream stream)
 
 static cordee_status enter_own(struct cd_cuda *cuda, int channel, uint64_t command)
 {
-    CD_TRY(cd_own_stream(&cuda->channels[channel].own));
+    CD_TRY(cd_own_stream(cuda->device, &cuda->channels[channel].own));
     return enter(cuda, channel, cuda->channels[channel].own, command);
 }
 
@@ -156,7 +149,7 @@ cordee_status cd_order_gate(struct cd_cuda *cuda, int channel, struct cd_command
                   cd_cuda_is_parked(cuda, channel);
 
     if (!vacant)
-        CD_TRY(cd_own_stream(&state->own));
+        CD_TRY(cd_own_stream(cuda->device, &state->own));
     CUstream stream = vacant ? state->stream : state->own;
 
     CD_TRY(enter(cuda, channel, stream, 0));

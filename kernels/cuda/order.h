@@ -24,10 +24,7 @@ cordee_status cd_order_gate(struct cd_cuda *cuda, int channel, struct cd_command
 /* Writes the totals that replays read, where they have changed, in the channel's order. */
 cordee_status cd_order_publish(struct cd_cuda *cuda, int channel);
 
-/* Makes one of the channel's streams, if this is its first use. */
-cordee_status cd_own_stream(CUstream *stream);
-
-/* Makes such a stream wait for what `stream` has so far. */
-cordee_status cd_fork(struct cd_cuda_channel *state, CUstream stream, CUstream *onto);
+/* Makes one of the channel's streams, which may be new, wait for what `stream` has so far. */
+cordee_status cd_fork(struct cd_cuda *cuda, int channel, CUstream stream, CUstream *onto);
 
 #endif

@@ -7,6 +7,7 @@
 #include "kernels/cuda/capture.h"
 #include "kernels/cuda/order.h"
 #include "kernels/cuda/progress.h"
+#include "kernels/cuda/streams.h"
 #include "shm/clock.h"
 #include "shm/wait.h"
 
@@ -55,7 +56,7 @@ static cordee_status release_among_replays(const struct cd_posted *posted, CUstr
     struct cd_cuda *cuda = posted->cuda;
     struct cd_cuda_channel *state = &cuda->channels[posted->channel];
 
-    CD_TRY(cd_fork(state, stream, &state->own));
+    CD_TRY(cd_fork(cuda, posted->channel, stream, &state->own));
     CD_TRY(cd_order_enter(cuda, posted->channel, state->own));
     CD_TRY(cd_write_word(state->own, posted->ready, 1));
     CD_TRY(cd_order_leave(cuda, posted->channel, state->own));
@@ -70,7 +71,8 @@ static cordee_status start(const struct cd_posted *posted, const struct cd_batch
 
     CD_TRY(among_replays ? release_among_replays(posted, batch->stream)
                          : cd_write_word(batch->stream, posted->ready, 1));
-    CD_TRY(cd_fork(state, among_replays ? state->own : batch->stream, &state->beside));
+    CD_TRY(
+        cd_fork(cuda, posted->channel, among_replays ? state->own : batch->stream, &state->beside));
     return cd_progress_start(cuda, posted->channel, batch->command->flags & CD_ALREADY_FAILED);
 }
 
@@ -87,8 +89,8 @@ static cordee_status post(struct cd_cuda *cuda, int channel, const struct cd_bat
         cd_progress_expect_replays(cuda, channel);
         return cd_capture_post(cuda, channel, &frontier, batch, ticket);
     }
-    CD_TRY(cd_own_stream(&state->beside));
-    CD_TRY(cd_own_stream(&state->backgrounds[0]));
+    CD_TRY(cd_own_stream(cuda->device, &state->beside));
+    CD_TRY(cd_own_stream(cuda->device, &state->backgrounds[0]));
     /* A stream of another context fails here, while nothing has been queued. */
     CD_TRY(CD_CU(cuEventRecord, state->fork, batch->stream));
     struct cd_posted *posted = malloc(sizeof(*posted));

@@ -3,6 +3,7 @@
 
 #include "kernels/cuda/capture.h"
 #include "kernels/cuda/order.h"
+#include "kernels/cuda/streams.h"
 #include "shm/clock.h"
 #include "shm/wait.h"
 
@@ -160,12 +161,12 @@ static bool is_idle(CUstream stream)
 }
 
 /* New streams take the hardware queues in turn, so the next may be free where the last is not. */
-static CUstream idle_background(struct cd_cuda_channel *state)
+static CUstream idle_background(const struct cd_device *device, struct cd_cuda_channel *state)
 {
     for (CUstream *stream = state->backgrounds; stream < state->backgrounds + CD_BACKGROUNDS;
          stream++)
         if (is_idle(*stream))
-            return cd_own_stream(stream) == CORDEE_OK ? *stream : NULL;
+            return cd_own_stream(device, stream) == CORDEE_OK ? *stream : NULL;
     return NULL;
 }
 
@@ -233,7 +234,7 @@ bool cd_progress_tend(struct cd_cuda *cuda, int channel)
         return false;
     pthread_rwlock_rdlock(&process.lock);
     bool ready = has_ready_post(cuda, channel);
-    CUstream stream = ready && is_launch_due(state) ? idle_background(state) : NULL;
+    CUstream stream = ready && is_launch_due(state) ? idle_background(cuda->device, state) : NULL;
 
     if (stream) {
         struct cd_progress job = parking_job(cuda, channel, CD_LINGER);

@@ -38,6 +38,7 @@ struct cd_cuda {
     struct cd_cuda *next; /* in this process: see progress.c */
     const struct cd_device *device;
     CUstream control; /* for small copies, which never wait for a kernel */
+    size_t streams;   /* that it has reserved */
     struct cd_device_state *state;
     struct cd_pinned *pinned;
     char *region; /* its address on the device */

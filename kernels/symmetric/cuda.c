@@ -6,6 +6,7 @@
 
 #include "kernels/backend.h"
 #include "kernels/cuda/memory.h"
+#include "kernels/cuda/streams.h"
 #include "kernels/race/join.h"
 #include "shm/clock.h"
 #include "shm/wait.h"
@@ -195,7 +196,8 @@ static cordee_status open_stream(const struct visit *visit)
 {
     if (visit->desk->stream)
         return CORDEE_OK;
-    return CD_CU(cuStreamCreateWithPriority, &visit->desk->stream, CU_STREAM_NON_BLOCKING, 0);
+    CD_TRY(cd_streams_reserve(visit->device, 1));
+    return cd_own_stream(visit->device, &visit->desk->stream);
 }
 
 /* Waits for what was just enqueued on the private stream, if it was. */

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Asynchronous collectives, and the ways to wait for them. */
+#include <string.h>
+
+#include "shm/atomic.h"
 #include "tests/calls/rig.h"
 
 #define BOTH_DRIVERS (ON_HOST | ON_STREAM)
@@ -28,6 +31,39 @@ TEST_IN(BOTH_DRIVERS, more_asynchronous_calls_than_a_ring_holds_wait_for_no_peer
         expect_ok(cordee_wait(team->groups[i % 2], tickets[i % 2][i / 2]));
         expect_ok(cordee_test(team->groups[i % 2], tickets[i % 2][i / 2]));
         expect_words(words[i % 2][i / 2], 3 + i / 2 * 4, 2);
+    }
+    team_destroy(team);
+}
+
+/* These make 48 streams. The driver waits for every kernel when it has to find room for one. */
+TEST_IN(ON_STREAM, each_channels_first_asynchronous_calls_wait_for_no_kernel)
+{
+    struct team *team = team_create(mode, 1, &(cordee_options){.channels = CORDEE_MAX_CHANNELS});
+    struct rank *rank = team->ranks;
+    uint32_t *go = memset(gpu_alloc(ALLOC_PINNED, sizeof(*go)), 0, sizeof(*go));
+    struct words x = words_of(mode, 64, 1), copies[CORDEE_MAX_CHANNELS];
+    cordee_ticket tickets[CORDEE_MAX_CHANNELS];
+
+    for (size_t i = 0; i < COUNT_OF(copies); i++)
+        copies[i] = words_of(mode, 64, 0);
+    /* The program's own use up any room that is left over. */
+    for (int i = 0; i < 300; i++)
+        gpu_stream_create();
+    gpu_await(gpu_stream(1), go, 1);
+    for (uint32_t i = 0; i < COUNT_OF(copies); i++) {
+        const cordee_transfer both[] = {transfer_of(CORDEE_SEND, 0, x),
+                                        transfer_of(CORDEE_RECEIVE, 0, copies[i])};
+        cordee_call call = call_on(rank, rank->stream, CORDEE_ASYNC, &tickets[i]);
+
+        call.channel = i;
+        expect_ok(cordee_barrier(rank->group, &call));
+        expect_ok(cordee_sendrecv(rank->group, both, 2, &call));
+    }
+    ck_assert(!gpu_is_drained(gpu_stream(1)));
+    cd_release(go, 1);
+    for (size_t i = 0; i < COUNT_OF(copies); i++) {
+        expect_ok(cordee_wait(rank->group, tickets[i]));
+        expect_words(copies[i], 1, 1);
     }
     team_destroy(team);
 }

@@ -200,6 +200,23 @@ def test_on_cuda():
     Cases(case + cuda_case).run(2, "cuda")
 
 
+def _first_asynchronous_call(rank, device):
+    first, second = own(rank, device), own(rank, device)
+    dist.all_reduce(own(rank, device))
+    if rank:
+        hear("both are made")
+    dist.all_reduce(first)
+    work = dist.all_reduce(second, async_op=True)
+    tell("both are made")
+    work.wait()
+    same(torch.stack([first, second]), total(2).expand(2, 4))
+
+
+@pytest.mark.gpu
+def test_the_first_asynchronous_call_waits_for_no_earlier_one():
+    run_world(_first_asynchronous_call, 2, "cuda")
+
+
 def _monitored(rank):
     if rank < 2:
         message = ["Ranks 2, 3 failed to pass", "Rank 1 successfully reached"][rank]

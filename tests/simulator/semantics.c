@@ -241,3 +241,20 @@ TEST_IN(ON_STREAM, work_that_waits_holds_up_its_hardware_queue)
     cd_release(&words[0], 1);
     note_await(&words[3], 1);
 }
+
+TEST_IN(ON_STREAM, a_stream_in_place_of_another_waits_for_no_kernel)
+{
+    uint32_t *words = new_words();
+    void *streams[200];
+
+    for (size_t i = 0; i < COUNT_OF(streams); i++)
+        streams[i] = gpu_stream_create();
+    gpu_await(gpu_stream(0), &words[0], 1);
+    for (size_t i = 0; i < COUNT_OF(streams); i++) {
+        gpu_stream_destroy(streams[i]);
+        streams[i] = gpu_stream_create();
+    }
+    ck_assert(!gpu_is_drained(gpu_stream(0)));
+    cd_release(&words[0], 1);
+    gpu_synchronize();
+}

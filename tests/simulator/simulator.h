@@ -31,6 +31,7 @@ struct CUctx_st {
     int gpu;          /* its number in the machine, whatever CUDA_VISIBLE_DEVICES says */
     unsigned running; /* blocks; the rest wait for room */
     CUstream legacy;
+    unsigned streams, stream_room;
 };
 
 struct CUfunc_st {

@@ -4,7 +4,10 @@
 
 #include <stdlib.h>
 
-#define MAX_STREAMS 1024
+#define MAX_STREAMS 4096
+
+/* Driver 580 grows its room by about so many, and waits for every kernel to do it. */
+#define STREAMS_PER_GROWTH 43
 
 /* A new stream takes the first free handle, so handles come back soon, as the driver's do. */
 static struct CUstream_st streams[MAX_STREAMS];
@@ -18,6 +21,10 @@ static CUresult create(CUstream *stream, unsigned flags)
     int i = 0;
 
     SIM_TRY(sim_context(&context));
+    while (context->streams == context->stream_room) {
+        SIM_TRY(sim_hold_context(context));
+        context->stream_room += STREAMS_PER_GROWTH;
+    }
     while (i < MAX_STREAMS && streams[i].id)
         i++;
     if (i == MAX_STREAMS)
@@ -26,6 +33,7 @@ static CUresult create(CUstream *stream, unsigned flags)
                                       .id = ++ids,
                                       .blocking = !(flags & CU_STREAM_NON_BLOCKING),
                                       .queue = sim_next_queue(context)};
+    context->streams++;
     stream_count += i == stream_count;
     *stream = &streams[i];
     return CUDA_SUCCESS;
@@ -60,6 +68,7 @@ CUresult cuStreamDestroy(CUstream hStream)
         sim_list_remove(&hStream->capture->streams, hStream);
     sim_list_clear(&hStream->dependencies);
     sim_point(&hStream->last, NULL);
+    hStream->context->streams--;
     *hStream = (struct CUstream_st){0};
     return CUDA_SUCCESS;
 }

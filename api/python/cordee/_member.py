@@ -229,6 +229,9 @@ class Member:
         give_up = watch(self.host)
         group = self._join(suffix, ranks, _GPU_BACKEND, setup, give_up, device, replacement)
         self.gpu = device
+        if group.device != "cpu":
+            # PyTorch makes all its streams at the first, which waits for every running kernel.
+            torch.cuda.Stream(group.device)
         if whole:
             self.cuda = self._team(group)
         return group
