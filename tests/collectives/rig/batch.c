@@ -37,8 +37,6 @@ struct batch *batch_open_alone(enum mode mode, int ranks)
     /* The image has all ranks' buffers. */
     if (on_gpu(mode) && gpu_count() > 1)
         gpu_open_to_peers();
-    if (mode == MODE_DEVICE)
-        device_load();
     return batch;
 }
 
