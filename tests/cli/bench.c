@@ -115,7 +115,7 @@ TEST_WITHIN(300, ON_STREAM, nccl_is_timed_and_checked_beside_each_sum)
     expect_contains(expect_exit(2, BESIDE("absent.so") " --dtype i32")->err, "--nccl needs");
 }
 
-TEST_WITHIN(300, ON_RESIDENT, every_operation_runs_on_every_driver)
+TEST_IN(ON_RESIDENT, every_operation_runs_on_every_driver)
 {
     const struct program *program =
         expect_exit(0, "cordee bench --backend cuda --time 0 --op all --bytes 6K --rows 2");
