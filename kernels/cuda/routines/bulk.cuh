@@ -121,9 +121,8 @@ CD_INLINE void allreduce_bulk(Call &call, bool in_place, bool cast, WithFold wit
     uint64_t start = call.index * command.piece, end = start + command.piece;
     BulkWire wire(call, split && !in_place ? share : command.slice);
 
-    if (!in_place && threadIdx.x < call.ranks)
-        call.block.sources[threadIdx.x] =
-            threadIdx.x == call.rank ? in : wire.slot(call.rank, threadIdx.x, 0);
+    if (!in_place)
+        wire.set_sources(in);
     wire.stagger(split ? limit - share : limit);
     do {
         uint32_t bytes = uint32_t(cd_window(cd_least(command.bytes, end), start, limit));

@@ -237,10 +237,8 @@ struct Shares : NoPrefetch {
                 each(call, peers, [&](uint32_t peer) { pushed += step.sent(peer).bytes; });
                 wire.stagger(pushed);
             }
-            if (KIND == REDUCING && threadIdx.x < call.ranks)
-                call.block.sources[threadIdx.x] = threadIdx.x == call.rank
-                                                      ? step.sent(call.rank).start
-                                                      : wire.slot(call.rank, threadIdx.x, 0);
+            if (KIND == REDUCING)
+                wire.set_sources(step.sent(call.rank).start);
         }
         do {
             each(call, peers, [&](uint32_t peer) { push(wire, step, peer); });

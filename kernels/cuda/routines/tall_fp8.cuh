@@ -291,10 +291,8 @@ struct TallFp8 : NoPrefetch {
         quantiser.load(norm);
         if (!quantiser.admits(call))
             return;
-        if (splits && threadIdx.x < call.ranks)
-            call.block.sources[threadIdx.x] = threadIdx.x == call.rank
-                                                  ? static_cast<const char *>(norm.in)
-                                                  : BulkWire(call).slot(call.rank, threadIdx.x, 0);
+        if (splits)
+            BulkWire(call).set_sources(norm.in);
 #pragma unroll 1
         for (uint32_t left = uint32_t(cd_window(norm.rows, first, command.piece)); left;) {
             uint32_t rows = min(left, most);

@@ -181,6 +181,15 @@ struct BulkWire {
         return slot(call.rank, peer, call.round - 1);
     }
 
+    /* For a fold: this rank's own data, and each peer's place in round 0. A barrier must follow. */
+    CD_INLINE void set_sources(const void *own) const
+    {
+        if (threadIdx.x < call.ranks)
+            call.block.sources[threadIdx.x] = threadIdx.x == call.rank
+                                                  ? static_cast<const char *>(own)
+                                                  : slot(call.rank, threadIdx.x, 0);
+    }
+
     /*
      * Before the first push, of `bytes`. Host memory is written and then read over one link, and
      * blocks in step would leave each direction idle in turn. So each starts when those before it
