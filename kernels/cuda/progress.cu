@@ -39,13 +39,13 @@ struct PostQueue : Pipe {
         if (own->phase == CD_POST_NONE)
             begin_next(job);
         vacant = own->phase == CD_POST_NONE;
-        transfer = own->transfer;
-        tag = own->tag;
+        transfer = plain_at(&own->transfer);
+        tag = plain_at(&own->tag);
         if (!vacant && stopped)
             return true;
         if (own->phase == CD_POST_MOVING && has_turn()) {
             if (can_move()) {
-                seek(own->moved);
+                seek(plain_at(&own->moved));
                 return true;
             }
             /* `closed` was read before that poll, so nothing more is on its way. */
@@ -66,7 +66,7 @@ struct PostQueue : Pipe {
     /* After the block has copied a slot. */
     CD_INLINE void advance(const cd_progress &job)
     {
-        end()->moved += moving();
+        plain_at(&end()->moved) += moving();
         bool through = commit(true);
 
         /* A failed block zeroes the whole buffer, and may have done so before this one's copy. */
@@ -107,9 +107,9 @@ struct PostQueue : Pipe {
         if (!acquire(node.ready))
             return;
         own->last = next;
-        own->transfer = node.transfer;
-        own->tag = node.tag;
-        own->moved = 0;
+        plain_at(&own->transfer) = node.transfer;
+        plain_at(&own->tag) = node.tag;
+        plain_at(&own->moved) = 0;
         poke(&own->phase, uint64_t(CD_POST_MOVING));
     }
 };

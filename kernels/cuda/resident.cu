@@ -141,7 +141,7 @@ struct Dispatcher {
             return poke(&slot.words[lane_id()], entry);
         for (uint32_t i = lane_id(), bytes = CD_FIELD(word, operand_bytes); i * 8 < bytes;
              i += WARP)
-            slot.operands[i] = peek(&stay.operands[number % CORDEE_MAX_QUEUED][i]);
+            plain_at(&slot.operands[i]) = peek(&stay.operands[number % CORDEE_MAX_QUEUED][i]);
         __syncwarp();
         /* Makes the operands, and the host's writes acquired above, visible to the other blocks. */
         release_local(&slot.words[lane_id()], entry);
@@ -293,7 +293,7 @@ struct Runner {
             return;
 #pragma unroll 1
         for (uint32_t i = lane_id(); i * 8 < bytes; i += WARP)
-            operands[i] = slot.operands[i];
+            operands[i] = plain_at(&slot.operands[i]);
         if (high(entry) & 1)
             await_turn(channel, turn - 1);
     }

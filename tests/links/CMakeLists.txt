@@ -2,7 +2,6 @@
 if(CORDEE_HAVE_CUDA)
   file(GLOB sources CONFIGURE_DEPENDS *.c)
   cordee_test(links SOURCES ${sources} WRAP cd_adopt_survey)
-  set_property(SOURCE fences.c PROPERTY COMPILE_DEFINITIONS KERNELS="${PROJECT_SOURCE_DIR}/kernels")
 
   # The command in bin/pcie/ and the libraries in lib/pcie/, which act as if CORDEE_TEST_PCIE were set.
   set(libraries ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/pcie)

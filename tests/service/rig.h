@@ -8,11 +8,6 @@
 #include "service/supervisor/diagnosis.h"
 #include "tests/cli/program.h"
 
-/* Polls, and fails after a minute. */
-#define eventually(condition)                                                                      \
-    for (uint64_t limit = cd_now() + CORDEE_SECONDS(60); !(condition); cd_sleep(CORDEE_MS(5)))     \
-    expect(cd_now() < limit, "it never came true that %s", #condition)
-
 /* The test's group, which its commands know as $GROUP. They know its folder as $TMPDIR. */
 const char *group_name(void);
 

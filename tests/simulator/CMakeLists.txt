@@ -8,8 +8,8 @@ if(NOT CORDEE_HAVE_CUDA OR CORDEE_SANITIZE OR NOT CMAKE_SYSTEM_PROCESSOR STREQUA
   return()
 endif()
 
-add_library(simulator SHARED access.c capture.c device.c event.c graph.c grid.c job.c link.c list.c
-            memory.c range.c stream.c weak.c work.c)
+add_library(simulator SHARED access.c buffer.c capture.c device.c event.c graph.c grid.c job.c link.c
+            list.c memory.c range.c stream.c view.c words.c work.c)
 target_include_directories(simulator PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(simulator SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(simulator PRIVATE Threads::Threads m)
@@ -43,7 +43,7 @@ function(simulate source)
 endfunction()
 
 set(patterns api/nccl/*.cu kernels/cuda/*.cu tests/calls/*.cu tests/collectives/rig/*.cu
-    tests/faults/rig/*.cu tests/support/*.cu)
+    tests/faults/rig/*.cu tests/fences/*.cu tests/support/*.cu)
 list(TRANSFORM patterns PREPEND ${PROJECT_SOURCE_DIR}/)
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${patterns})
 foreach(source IN LISTS sources)

@@ -1,8 +1,11 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Kernels' loads and stores, on their way over a link and through weak memory. */
+/* Kernels' and streams' loads and stores, on their way over a link and through weak memory. */
+#include <string.h>
+
 #include "tests/simulator/simulator.h"
 
 #define SLOW_NS_PER_BYTE 2
+#define MOST_WEAK_COPY (256 * 1024) /* a longer one is seen at once */
 
 /* As a number, because <cuda.h> has it only from 12.8 on. */
 #define ERROR_CONTAINED ((CUresult)226)
@@ -55,7 +58,7 @@ static inline struct way way_to(const void *address, unsigned bytes)
     if ((uintptr_t)address & (bytes - 1))
         __builtin_trap();
     const struct sim_range *range =
-        sim_actor.buffer || sim_has_flaws ? sim_range_at((uintptr_t)address) : NULL;
+        sim_actor.view || sim_has_flaws ? sim_range_at((uintptr_t)address) : NULL;
 
     if (!range || range->kind == SIM_MANAGED)
         return (struct way){0};
@@ -71,10 +74,7 @@ static inline struct way way_to(const void *address, unsigned bytes)
         *sim_actor.crowded |= 1u << range->gpu;
     if (flaws & SIM_SLOW || (flaws & SIM_CROWDED && *sim_actor.crowded != 1u << range->gpu))
         *sim_actor.delay += (uint64_t)bytes * SLOW_NS_PER_BYTE;
-    /* No peer reads a rank's own records, and kernels change them with atomics. */
-    bool private = range->kind == SIM_DEVICE && range->gpu == sim_actor.gpu;
-
-    return (struct way){sim_actor.buffer && !private ? range : NULL, flaws, link};
+    return (struct way){sim_actor.view ? range : NULL, flaws, link};
 }
 
 static uint64_t mask_of(unsigned bytes)
@@ -100,10 +100,13 @@ __uint128_t sim_load(const void *from, unsigned bytes, enum sim_access access)
         return read_memory(from, bytes);
     unsigned skew = (uintptr_t)from % 8;
     const uint64_t *word = (const uint64_t *)((const char *)from - skew);
-    uint64_t first = sim_weak_load(way.range, word, plain) >> 8 * skew & mask_of(bytes);
+    uint64_t first =
+        sim_weak_load(way.range, word, mask_of(bytes) << 8 * skew, access) >> 8 * skew &
+        mask_of(bytes);
 
-    return bytes < 16 ? first
-                      : (__uint128_t)sim_weak_load(way.range, word + 1, plain) << 64 | first;
+    return bytes < 16
+               ? first
+               : (__uint128_t)sim_weak_load(way.range, word + 1, UINT64_MAX, access) << 64 | first;
 }
 
 void sim_store(void *to, __uint128_t value, unsigned bytes, enum sim_access access)
@@ -128,7 +131,70 @@ void sim_store(void *to, __uint128_t value, unsigned bytes, enum sim_access acce
     unsigned skew = (uintptr_t)to % 8;
     uint64_t *word = (uint64_t *)((char *)to - skew);
 
-    sim_weak_store(way.range, word, (uint64_t)value << 8 * skew, mask_of(bytes) << 8 * skew, plain);
+    sim_weak_store(way.range, word, (uint64_t)value << 8 * skew, mask_of(bytes) << 8 * skew,
+                   access);
     if (bytes == 16)
-        sim_weak_store(way.range, word + 1, (uint64_t)(value >> 64), UINT64_MAX, plain);
+        sim_weak_store(way.range, word + 1, (uint64_t)(value >> 64), UINT64_MAX, access);
+}
+
+void sim_updated(const void *word, unsigned bytes, uint64_t before, uint64_t after)
+{
+    const struct sim_range *range = way_to(word, bytes).range;
+    unsigned skew = (uintptr_t)word % 8;
+
+    if (range)
+        sim_weak_update(range, (const uint64_t *)((const char *)word - skew), before << 8 * skew,
+                        after << 8 * skew, mask_of(bytes) << 8 * skew);
+}
+
+static void begin_copy(struct sim_history *history, int gpu)
+{
+    sim_actor = (struct sim_actor){.gpu = gpu, .view = sim_view_open(history, gpu), .copies = true};
+}
+
+static void store_word(const struct sim_range *range, void *to, uint64_t value, unsigned bytes)
+{
+    unsigned skew = (uintptr_t)to % 8;
+
+    sim_order(SIM_RELEASE, SIM_SYSTEM, __FILE__, __LINE__, "");
+    sim_weak_store(range, (uint64_t *)((char *)to - skew), value << 8 * skew,
+                   mask_of(bytes) << 8 * skew, SIM_WORD);
+}
+
+void sim_copy(struct sim_history *history, int gpu, void *to, const void *from, size_t bytes)
+{
+    if (!history || bytes > MOST_WEAK_COPY || ((uintptr_t)to | (uintptr_t)from | bytes) % 8) {
+        memmove(to, from, bytes);
+        return;
+    }
+    struct sim_range source = sim_find_range((uintptr_t)from),
+                     target = sim_find_range((uintptr_t)to);
+
+    begin_copy(history, gpu);
+    for (size_t i = 0; i < bytes / 8; i++) {
+        const uint64_t *word = (const uint64_t *)from + i;
+        uint64_t value = source.bytes ? sim_weak_load(&source, word, UINT64_MAX, SIM_PLAIN) : *word;
+
+        if (!target.bytes)
+            ((uint64_t *)to)[i] = value;
+        else if (bytes == 8)
+            store_word(&target, to, value, 8);
+        else
+            sim_weak_store(&target, (uint64_t *)to + i, value, UINT64_MAX, SIM_PLAIN);
+    }
+    sim_view_close(sim_actor.view);
+}
+
+void sim_fill(struct sim_history *history, int gpu, uint32_t *to, uint32_t word, size_t count)
+{
+    if (!history || count != 1) {
+        for (size_t i = 0; i < count; i++)
+            __atomic_store_n(to + i, word, __ATOMIC_RELEASE);
+        return;
+    }
+    struct sim_range target = sim_find_range((uintptr_t)to);
+
+    begin_copy(history, gpu);
+    store_word(&target, to, word, 4);
+    sim_view_close(sim_actor.view);
 }

@@ -10,8 +10,21 @@
 /* Takes the place of SIMULATED_LINKS. */
 void sim_spoil_links(const char *text);
 
-/* Narrows the fence, acquire or release on one line of a file, which is kept. Line 0 is none. */
-void sim_weaken(const char *file, int line, enum sim_scope scope);
+/* The rest need weak memory. They last as long as the process, which a violation ends. */
+
+/* Stores to these bytes from outside their GPU land only once an order forces them to. */
+void sim_hold_stores(const void *start, size_t bytes);
+
+/* It is asked each time that a store lands or a job ends, and may read any memory. */
+void sim_assert(bool (*holds)(void));
+
+enum sim_focus {
+    SIM_STALE,   /* no load sees a store until it is ordered after it, not even the host's */
+    SIM_NO_RACES /* plain loads must be ordered with stores, and peers' stores after the owner's */
+};
+
+/* For one run of aligned words. */
+void sim_focus(enum sim_focus kind, const void *start, size_t bytes);
 
 #pragma GCC visibility pop
 

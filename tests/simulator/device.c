@@ -10,7 +10,7 @@
 
 #include "tests/simulator/simulator.h"
 
-unsigned sim_multiprocessors, sim_queues;
+unsigned sim_multiprocessors, sim_queues, sim_slowdown;
 
 static int gpus;
 static _Atomic CUresult condition = CUDA_ERROR_NOT_INITIALIZED;
@@ -31,7 +31,7 @@ void *sim_allocate(size_t bytes)
 
 void sim_misuse(const char *what)
 {
-    fprintf(stderr, "the simulated driver was misused: %s\n", what);
+    fprintf(stderr, "the simulated GPU gives up: %s\n", what);
     abort();
 }
 
@@ -102,6 +102,7 @@ static void initialise(void)
     show_gpus(setting("SIMULATED_GPUS", 1, SIM_MAX_GPUS), getenv("CUDA_VISIBLE_DEVICES"));
     sim_multiprocessors = (unsigned)setting("SIMULATED_SMS", 32, 256);
     sim_queues = (unsigned)setting("SIMULATED_QUEUES", 0, SIM_MAX_QUEUES);
+    sim_slowdown = (unsigned)setting("SIMULATED_SLOWDOWN", 1, 1000);
     sim_spoil_links(getenv("SIMULATED_LINKS"));
     sim_weak_configure();
     condition = gpus ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;

@@ -34,7 +34,7 @@ struct block {
     struct sim_dim index;
     unsigned naps; /* turns to sit out, which makes it a straggler */
     char *shared;
-    struct sim_buffer *buffer;
+    struct sim_view *view;
     struct meeting barriers[2];
     struct warp warps[1024 / SIM_WARP];
     struct thread threads[];
@@ -42,6 +42,7 @@ struct block {
 
 struct sim_grid {
     const struct sim_launch *launch;
+    struct sim_history *history;
     uint64_t id, switches, delay;
     bool probes;
     unsigned started, crowded;
@@ -59,6 +60,7 @@ static struct {
     char *shared;
     size_t shared_bytes;
     bool stirred;
+    uint64_t random;
 } now;
 
 /* Saves the callee's registers and the stack pointer, and takes up another's. */
@@ -98,7 +100,8 @@ uint64_t sim_now(void)
 /* Calls are planned from what the probe measures, so that must not depend on the host's load. */
 uint64_t sim_kernel_now(void)
 {
-    return now.grid->probes ? now.grid->switches * NS_PER_SWITCH + now.grid->delay : sim_now();
+    return now.grid->probes ? now.grid->switches * NS_PER_SWITCH + now.grid->delay
+                            : sim_now() / sim_slowdown;
 }
 
 static void end_round_if(struct meeting *meeting, unsigned expected)
@@ -127,6 +130,11 @@ unsigned sim_barrier(unsigned barrier, unsigned threads, bool vote)
 {
     sim_stir(); /* no spin passes a barrier of the block */
     return meet(&now.block->barriers[barrier], threads, vote);
+}
+
+unsigned sim_barriers_passed(void)
+{
+    return now.block->barriers[0].round + now.block->barriers[1].round;
 }
 
 const uint64_t *sim_gather(uint64_t value, uint64_t absent)
@@ -211,7 +219,8 @@ static void start_block(struct sim_grid *grid)
 
     block->index = position(grid->started++, grid->launch->blocks);
     block->shared = memset(sim_allocate(now.shared_bytes), 0xa5, now.shared_bytes);
-    block->buffer = grid->probes ? NULL : sim_buffer_open(grid->launch->function.context->gpu);
+    block->view =
+        sim_view_open(grid->probes ? NULL : grid->history, grid->launch->function.context->gpu);
     block->barriers->present = threads;
     for (unsigned i = 0; i < threads; i++) {
         block->warps[i / SIM_WARP].meeting.present++;
@@ -221,18 +230,21 @@ static void start_block(struct sim_grid *grid)
     grid->running = block;
 }
 
-static uint32_t random_word(void)
+void sim_seed(uint64_t seed)
 {
-    static uint64_t state;
+    now.random = seed;
+}
 
-    state = state * 6364136223846793005u + 1442695040888963407u;
-    return (uint32_t)(state >> 32);
+uint32_t sim_random(void)
+{
+    now.random = now.random * 6364136223846793005u + 1442695040888963407u;
+    return (uint32_t)(now.random >> 32);
 }
 
 /* Gives each thread that can run a turn, starting with any warp. */
 static void run_threads(struct block *block)
 {
-    unsigned threads = volume(sim_place.threads), i = random_word() % threads / SIM_WARP * SIM_WARP;
+    unsigned threads = volume(sim_place.threads), i = sim_random() % threads / SIM_WARP * SIM_WARP;
 
     for (unsigned left = threads; left > 0; left--, i = i + 1 < threads ? i + 1 : 0) {
         struct thread *thread = now.thread = &block->threads[i];
@@ -247,20 +259,20 @@ static void run_threads(struct block *block)
 
 static void run_block(struct block *block)
 {
-    if (random_word() % 64 == 0)
-        block->naps = random_word() % 8;
+    if (sim_random() % 64 == 0)
+        block->naps = sim_random() % 8;
     if (block->naps) {
         block->naps--;
         return;
     }
     now.block = block;
-    sim_actor.buffer = block->buffer;
+    sim_actor.view = block->view;
     sim_place.block = block->index;
     memcpy(now.shared, block->shared, now.shared_bytes);
     for (int turn = 0; turn < TURNS; turn++)
         run_threads(block);
     memcpy(block->shared, now.shared, now.shared_bytes);
-    sim_buffer_drain(block->buffer);
+    sim_view_drain(block->view);
 }
 
 static _Thread_local char landmark;
@@ -279,7 +291,7 @@ static int find_shared_memory(struct dl_phdr_info *object, size_t size, void *ad
     return now.shared != NULL;
 }
 
-struct sim_grid *sim_grid_start(const struct sim_launch *launch)
+struct sim_grid *sim_grid_start(const struct sim_launch *launch, struct sim_history *history)
 {
     static uint64_t launches;
     struct sim_grid *grid = sim_allocate(sizeof(*grid));
@@ -287,6 +299,7 @@ struct sim_grid *sim_grid_start(const struct sim_launch *launch)
     if (!now.shared)
         dl_iterate_phdr(find_shared_memory, &landmark);
     grid->launch = launch;
+    grid->history = history;
     grid->id = ++launches;
     grid->probes = !strcmp(launch->function.kernel->name, "cordee_probe");
     return grid;
@@ -315,11 +328,11 @@ bool sim_grid_run(struct sim_grid *grid)
         }
         *link = block->next;
         --*running;
-        sim_buffer_close(block->buffer);
+        sim_view_close(block->view);
         free(block->shared);
         free(block);
     }
-    if (grid->running || grid->started < blocks || sim_weak_lingers(sim_actor.gpu))
+    if (grid->running || grid->started < blocks)
         return false;
     free(grid);
     return true;

@@ -17,11 +17,15 @@
 #define STUCK_AFTER UINT64_C(15000000000) /* ns */
 #define MOST_REPORTED 24
 
+/* Under weak memory. A launch takes longer than the last instructions of a block that is ending. */
+#define LAUNCH_TURNS 16
+
 TAILQ_HEAD(jobs, job);
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t started = PTHREAD_COND_INITIALIZER, ended = PTHREAD_COND_INITIALIZER;
 static struct jobs running = TAILQ_HEAD_INITIALIZER(running);
+static struct list unheard; /* jobs with a history that have just been submitted */
 static uint64_t submitted;
 static _Thread_local bool in_callback;
 
@@ -50,6 +54,7 @@ struct job *sim_new_job(const struct work *work, const void *extra)
 
     job->work = *work;
     job->references = job->unmet = 1;
+    job->history = sim_history_new();
     if (extra)
         memcpy(job->extra, extra, work->extra_bytes);
     return job;
@@ -59,8 +64,10 @@ void sim_point(struct job **reference, struct job *job)
 {
     if (job)
         job->references++;
-    if (*reference && --(*reference)->references == 0)
+    if (*reference && --(*reference)->references == 0) {
+        free((*reference)->history);
         free(*reference);
+    }
     *reference = job;
 }
 
@@ -94,6 +101,8 @@ void sim_submit(struct job *job, CUcontext context, unsigned queue)
     job->serial = ++submitted;
     job->submit_time = sim_now();
     TAILQ_INSERT_TAIL(&gpus[context->device].unended, job, unended);
+    if (job->history)
+        sim_list_add(&unheard, job);
     if (*last && !(*last)->started) {
         (*last)->next_in_queue = job;
         job->unmet++;
@@ -144,10 +153,15 @@ static bool run_kernel(struct job *job)
 {
     const size_t *sizes = job->work.launch.function.kernel->sizes;
 
+    if (job->history && job->turns < LAUNCH_TURNS) {
+        job->turns++;
+        sim_stir();
+        return false;
+    }
     for (size_t i = 0, at = 0; !job->grid && sizes[i]; at += (sizes[i++] + 15) / 16 * 16)
         job->work.launch.arguments[i] = job->extra + at;
     if (!job->grid)
-        job->grid = sim_grid_start(&job->work.launch);
+        job->grid = sim_grid_start(&job->work.launch, job->history);
     return sim_grid_run(job->grid);
 }
 
@@ -161,24 +175,27 @@ static bool run(struct job *job)
         return (int32_t)(__atomic_load_n((const uint32_t *)work->from, __ATOMIC_ACQUIRE) -
                          work->word) >= 0;
     if (work->kind == COPY)
-        memmove(work->to, work->from ? work->from : job->extra, work->bytes);
-    for (size_t i = 0; work->kind == FILL && i < work->bytes / 4; i++)
-        __atomic_store_n((uint32_t *)work->to + i, work->word, __ATOMIC_RELEASE);
+        sim_copy(job->history, job->context->gpu, work->to, work->from ? work->from : job->extra,
+                 work->bytes);
+    if (work->kind == FILL)
+        sim_fill(job->history, job->context->gpu, work->to, work->word, work->bytes / 4);
     return true;
 }
 
-static bool only_kernels_follow(const struct job *job)
+static void end_history(const struct job *job)
 {
+    /* Whoever stored the word is taken to have released it. */
+    if (job->work.kind == AWAIT)
+        sim_history_submit(job->history);
+    sim_history_end(job->history);
     for (size_t i = 0; i < job->followers.count; i++)
-        if (((const struct job *)job->followers.items[i])->work.kind != KERNEL)
-            return false;
-    return job->followers.count;
+        sim_history_follow(((struct job *)job->followers.items[i])->history, job->history);
 }
 
 static void end(struct job *job)
 {
-    if (job->work.kind == KERNEL && sim_ready() == CUDA_SUCCESS)
-        sim_weak_end_kernel(job->context->gpu, only_kernels_follow(job));
+    if (job->history && sim_ready() == CUDA_SUCCESS)
+        end_history(job);
     job->end_time = sim_now();
     TAILQ_REMOVE(&running, job, running);
     TAILQ_REMOVE(&gpus[job->context->device].unended, job, unended);
@@ -195,6 +212,10 @@ static void end(struct job *job)
 static void give_each_a_turn(void)
 {
     for (struct job *job = TAILQ_FIRST(&running), *next; job; job = next) {
+        if (job->history)
+            sim_weak_tend();
+        while (unheard.count)
+            sim_history_submit(((struct job *)unheard.items[--unheard.count])->history);
         pthread_mutex_unlock(&mutex);
         bool over = sim_ready() != CUDA_SUCCESS || run(job);
         pthread_mutex_lock(&mutex);

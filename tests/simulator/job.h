@@ -51,6 +51,8 @@ struct job {
     struct list followers;
     struct job *next_in_queue;
     struct sim_grid *grid;
+    struct sim_history *history;
+    unsigned turns;            /* that it has waited to begin */
     _Alignas(16) char extra[]; /* a kernel's arguments, or a copy of pageable memory */
 };
 

@@ -142,32 +142,44 @@ inline int __all_sync(unsigned mask, int vote)
     return !__any_sync(mask, !vote);
 }
 
+template <class T, class Change>
+T sim_atomic(T *word, Change change)
+{
+    T before = *word;
+
+    sim_stir();
+    while (!__atomic_compare_exchange_n(word, &before, T(change(before)), false, __ATOMIC_SEQ_CST,
+                                        __ATOMIC_SEQ_CST))
+        continue;
+    sim_updated(word, sizeof(T), before, T(change(before)));
+    return before;
+}
+
 template <class T, class U, class V>
 T atomicCAS(T *word, U expected, V value)
 {
-    sim_stir();
-    return __sync_val_compare_and_swap(word, T(expected), T(value));
+    T seen = *word;
+
+    return seen != T(expected)
+               ? seen
+               : sim_atomic(word, [&](T old) { return old == seen ? T(value) : old; });
 }
 
 template <class T, class U>
 T atomicAdd(T *word, U amount)
 {
-    sim_stir();
-    return __sync_fetch_and_add(word, T(amount));
+    return sim_atomic(word, [&](T old) { return old + T(amount); });
 }
 
 template <class T, class U>
 T atomicOr(T *word, U bits)
 {
-    sim_stir();
-    return __sync_fetch_and_or(word, T(bits));
+    return sim_atomic(word, [&](T old) { return old | T(bits); });
 }
 
-/* Only for a device's own memory, which no other process changes meanwhile. */
 inline unsigned atomicInc(unsigned *word, unsigned limit)
 {
-    sim_stir();
-    return std::exchange(*word, *word < limit ? *word + 1 : 0);
+    return sim_atomic(word, [&](unsigned old) { return old < limit ? old + 1 : 0; });
 }
 
 /* Makes a kernel known by its name, with the sizes of its arguments. */

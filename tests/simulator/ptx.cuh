@@ -22,23 +22,36 @@ namespace cd
 
 template <class T>
 struct Plain {
+    static constexpr size_t STEP = sizeof(T) > 16 ? 8 : sizeof(T);
+
     const T *address;
 
     operator T() const
     {
-        __uint128_t bits = sim_load(address, sizeof(T), SIM_PLAIN);
         T value;
 
-        memcpy(&value, &bits, sizeof(T));
+        for (size_t at = 0; at < sizeof(T); at += STEP) {
+            __uint128_t bits =
+                sim_load(reinterpret_cast<const char *>(address) + at, STEP, SIM_PLAIN);
+
+            memcpy(reinterpret_cast<char *>(&value) + at, &bits, STEP);
+        }
         return value;
     }
 
     void operator=(T value) const
     {
-        __uint128_t bits = 0;
+        for (size_t at = 0; at < sizeof(T); at += STEP) {
+            __uint128_t bits = 0;
 
-        memcpy(&bits, &value, sizeof(T));
-        sim_store(const_cast<T *>(address), bits, sizeof(T), SIM_PLAIN);
+            memcpy(&bits, reinterpret_cast<char *>(&value) + at, STEP);
+            sim_store((char *)address + at, bits, STEP, SIM_PLAIN);
+        }
+    }
+
+    void operator+=(T amount) const
+    {
+        *this = T(*this) + amount;
     }
 };
 
@@ -61,29 +74,31 @@ void poke(T *to, std::remove_cv_t<T> value)
 }
 
 template <class T>
-void release_at(T *to, std::remove_cv_t<T> value, sim_scope scope, const char *file, int line)
+void release_at(T *to, std::remove_cv_t<T> value, sim_scope scope, const char *file, int line,
+                const char *text)
 {
-    sim_order(SIM_RELEASE, scope, file, line);
+    sim_order(SIM_RELEASE, scope, file, line, text);
     poke(to, value);
 }
 
 template <class T>
-T acquire_at(const T *from, sim_scope scope, const char *file, int line)
+T acquire_at(const T *from, sim_scope scope, const char *file, int line, const char *text)
 {
     T value = peek(from);
 
-    sim_order(SIM_ACQUIRE, scope, file, line);
+    sim_order(SIM_ACQUIRE, scope, file, line, text);
     return value;
 }
 
-/* Macros, so that a test can weaken the one on a given line. */
-#define SIM_HERE __FILE__, __LINE__
-#define acquire(from) acquire_at(from, SIM_SYSTEM, SIM_HERE)
-#define acquire_local(from) acquire_at(from, SIM_GPU, SIM_HERE)
-#define release(to, value) release_at(to, value, SIM_SYSTEM, SIM_HERE)
-#define release_local(to, value) release_at(to, value, SIM_GPU, SIM_HERE)
-#define add_release(word, n) (sim_order(SIM_RELEASE, SIM_GPU, SIM_HERE), atomicAdd(word, n))
-#define fence() sim_order(SIM_FENCE, SIM_SYSTEM, SIM_HERE)
+/* Macros, so that a test can weaken the one with a given line and text. */
+#define SIM_HERE(name, argument) __FILE__, __LINE__, #name "(" #argument
+#define acquire(from) acquire_at(from, SIM_SYSTEM, SIM_HERE(acquire, from))
+#define acquire_local(from) acquire_at(from, SIM_GPU, SIM_HERE(acquire_local, from))
+#define release(to, value) release_at(to, value, SIM_SYSTEM, SIM_HERE(release, to))
+#define release_local(to, value) release_at(to, value, SIM_GPU, SIM_HERE(release_local, to))
+#define add_release(word, n)                                                                       \
+    (sim_order(SIM_RELEASE, SIM_GPU, SIM_HERE(add_release, word)), atomicAdd(word, n))
+#define fence() sim_order(SIM_FENCE, SIM_SYSTEM, SIM_HERE(fence, ))
 #define sync_and __syncthreads_and
 
 inline void peek_pair(const void *from, uint64_t &first, uint64_t &second)

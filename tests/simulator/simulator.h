@@ -40,7 +40,8 @@ struct CUfunc_st {
 };
 
 extern unsigned sim_multiprocessors;
-extern unsigned sim_queues; /* of each GPU, or 0 if no two streams ever share one */
+extern unsigned sim_slowdown; /* of kernels' clocks */
+extern unsigned sim_queues;   /* of each GPU, or 0 if no two streams ever share one */
 
 /* The GPU of a device, or -1, and the reverse. */
 int sim_gpu_of(CUdevice device);
@@ -51,7 +52,7 @@ CUresult sim_context(CUcontext *context);
 CUresult sim_ready(void);
 void sim_break(CUresult error);
 
-/* Ends the process, for what the driver leaves undefined. */
+/* Ends the process, for what the driver or the memory model leaves undefined. */
 _Noreturn void sim_misuse(const char *what);
 
 /* Zeroed memory, or the end of the process. */
@@ -66,7 +67,8 @@ struct sim_launch {
 };
 
 uint64_t sim_now(void);
-struct sim_grid *sim_grid_start(const struct sim_launch *launch);
+struct sim_history;
+struct sim_grid *sim_grid_start(const struct sim_launch *launch, struct sim_history *history);
 
 /* Runs each block for a while. Once all have ended it frees the grid, and is true. */
 bool sim_grid_run(struct sim_grid *grid);
@@ -74,13 +76,21 @@ bool sim_grid_run(struct sim_grid *grid);
 /* Whether anything was stirred since the last call. */
 bool sim_was_stirred(void);
 
-/* The block that runs now. */
+/* For the order in which threads run and stores land. */
+void sim_seed(uint64_t seed);
+uint32_t sim_random(void);
+
+/* By the running block. */
+unsigned sim_barriers_passed(void);
+
+/* The block that runs now, or the copy. */
 struct sim_actor {
     int gpu;
-    struct sim_buffer *buffer; /* NULL unless memory is weak for it */
-    bool probes;               /* it is of the kernel that measures a link */
-    uint64_t *delay;           /* that slow links have cost its grid, in ns */
-    unsigned *crowded;         /* a bit for each GPU that its grid has reached by such a link */
+    struct sim_view *view; /* NULL unless memory is weak for it */
+    bool copies;
+    bool probes;       /* it is of the kernel that measures a link */
+    uint64_t *delay;   /* that slow links have cost its grid, in ns */
+    unsigned *crowded; /* a bit for each GPU that its grid has reached by such a link */
 };
 
 extern struct sim_actor sim_actor;
@@ -104,6 +114,11 @@ struct sim_range {
     unsigned granted; /* a bit for each GPU that cuMemSetAccess() has named */
     uint64_t name;    /* of its first byte: the same in each mapping of it */
 };
+
+static inline uint64_t sim_name_of(const struct sim_range *range, const void *address)
+{
+    return range->name + ((uintptr_t)address - range->start);
+}
 
 void sim_add_range(struct sim_range range);
 void sim_grant_range(CUdeviceptr start, int gpu);
@@ -139,25 +154,43 @@ extern _Atomic bool sim_has_flaws;
 /* Whether a GPU's kernels may use the range. */
 bool sim_reaches(int gpu, const struct sim_range *range);
 
-/* weak.c: for the thread that plays the GPUs. */
+/* Weak memory, which weak.h describes: for the thread that plays the GPUs. */
 
 void sim_weak_configure(void);
 
-/* A block's store buffer: NULL unless memory is weak. Each turn of the block drains some of it. */
-struct sim_buffer *sim_buffer_open(int gpu);
-void sim_buffer_drain(struct sim_buffer *buffer);
-void sim_buffer_close(struct sim_buffer *buffer);
+/* Between any two jobs' turns. */
+void sim_weak_tend(void);
 
-/* Whether a kernel whose blocks have ended takes another turn, as its stores land. */
-bool sim_weak_lingers(int gpu);
+/* What a job is ordered after: NULL unless memory is weak. Any thread may make and free() one. */
+struct sim_history *sim_history_new(void);
 
-/* At a kernel's end. With `unseen`, only later kernels of that GPU can know of it. */
-void sim_weak_end_kernel(int gpu, bool unseen);
+/* Adds all that the host can have seen by now, and all that an ended job was after. */
+void sim_history_submit(struct sim_history *history);
+void sim_history_follow(struct sim_history *later, const struct sim_history *earlier);
 
-/* Accesses by the running block to the bytes of an aligned word that `mask` has set. */
-uint64_t sim_weak_load(const struct sim_range *range, const uint64_t *word, bool plain);
+/* Lands the job's stores. */
+void sim_history_end(struct sim_history *history);
+
+/* A block's view, or a copy's. These take NULL. Each turn of a block lands some of its stores. */
+struct sim_view *sim_view_open(struct sim_history *history, int gpu);
+void sim_view_drain(const struct sim_view *view);
+void sim_view_close(struct sim_view *view);
+
+/* Accesses by the running view to the bytes of an aligned word that `mask` has set. */
+uint64_t sim_weak_load(const struct sim_range *range, const uint64_t *word, uint64_t mask,
+                       enum sim_access access);
 void sim_weak_store(const struct sim_range *range, uint64_t *word, uint64_t value, uint64_t mask,
-                    bool plain);
+                    enum sim_access access);
+
+/* Notes an atomic that it has just made. */
+void sim_weak_update(const struct sim_range *range, const uint64_t *word, uint64_t before,
+                     uint64_t after, uint64_t mask);
+
+/* access.c */
+
+/* A stream's own accesses. With weak memory, a word that it stores releases what came before. */
+void sim_copy(struct sim_history *history, int gpu, void *to, const void *from, size_t bytes);
+void sim_fill(struct sim_history *history, int gpu, uint32_t *to, uint32_t word, size_t count);
 
 /* memory.c */
 

@@ -46,6 +46,9 @@ enum sim_access {
 __uint128_t sim_load(const void *from, unsigned bytes, enum sim_access access);
 void sim_store(void *to, __uint128_t value, unsigned bytes, enum sim_access access);
 
+/* After an atomic that has stored, of 4 or 8 bytes. */
+void sim_updated(const void *word, unsigned bytes, uint64_t before, uint64_t after);
+
 enum sim_order {
     SIM_ACQUIRE = 1,
     SIM_RELEASE = 2,
@@ -59,7 +62,8 @@ enum sim_scope {
 };
 
 /* What the instruction on that line of the kernels' source orders. */
-void sim_order(enum sim_order order, enum sim_scope scope, const char *file, int line);
+void sim_order(enum sim_order order, enum sim_scope scope, const char *file, int line,
+               const char *text);
 
 uint64_t sim_kernel_now(void);
 __attribute__((noreturn)) void sim_trap(void);

@@ -84,6 +84,11 @@ void test_context(const char *format, ...) CD_PRINTF(1, 2);
 /* As ck_assert_msg(), but it costs nothing when it holds, so it suits inner loops. */
 #define expect(condition, ...) ((condition) ? (void)0 : ck_abort_msg(__VA_ARGS__))
 
+/* Polls a condition, for at most a minute. */
+#define eventually(condition)                                                                      \
+    for (uint64_t began = cd_now(); !(condition); cd_sleep(CD_US(500)))                            \
+    expect(cd_now() - began < CORDEE_SECONDS(60), "waited a minute until %s", #condition)
+
 #define expect_status(call, wanted) test_status(__FILE__, __LINE__, #call, call, wanted)
 #define expect_ok(call) test_status(__FILE__, __LINE__, #call, call, CORDEE_OK)
 void test_status(const char *file, int line, const char *call, cordee_status status,

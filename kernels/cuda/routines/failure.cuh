@@ -52,11 +52,11 @@ CD_INLINE void report(Block &block, const cd_command &command, const cd_operands
         poke(&reinterpret_cast<cd_inbox *>(descriptor.inboxes[peer])->quit[descriptor.rank],
              uint64_t(1));
     fence(); /* orders `quit` before the zeros that a peer may read in place */
-    latch->culprit = failure.culprit;
-    latch->other = failure.other;
-    latch->sequence = block.cursor.sequence + cd_is_collective(command.signature.op);
-    latch->signatures[0] = failure.signatures[0];
-    latch->signatures[1] = failure.signatures[1];
+    plain_at(&latch->culprit) = failure.culprit;
+    plain_at(&latch->other) = failure.other;
+    plain_at(&latch->sequence) = block.cursor.sequence + cd_is_collective(command.signature.op);
+    plain_at(&latch->signatures[0]) = failure.signatures[0];
+    plain_at(&latch->signatures[1]) = failure.signatures[1];
     /* Each release orders all of the above before a word that somebody tests. */
     release(&latch->op, uint32_t(command.signature.op));
     release(&latch->kind, uint32_t(block.kind));

@@ -122,7 +122,7 @@ struct Pipe {
         slots = slots > 1 && i + 1 < CD_PIPE_SLOTS && left > slot_bytes ? 2 : 1;
         move = {sends() ? data : next, sends() ? next : data, moving()};
         if (sends() && begins)
-            *signature() = cd_transfer_signature(&transfer, tag);
+            plain_at(signature()) = cd_transfer_signature(&transfer, tag);
         return true;
     }
 

@@ -52,7 +52,8 @@ CD_INLINE void poke_pair(void *to, uint64_t first, uint64_t second)
                  : "memory");
 }
 
-/* For an access with no order to memory that peers may share. The simulator watches these. */
+/* For an access with no order to memory that other blocks or the host share. The simulator watches
+ * these. */
 template <class T>
 CD_INLINE T &plain_at(T *address)
 {

@@ -28,7 +28,8 @@ CD_INLINE void find_window(Block &block, const cd_descriptor &descriptor, Source
         const cd_device_window *window = &windows[lane_id()];
         uint64_t id = acquire(&window->id);
         uint32_t found =
-            __ballot_sync(ALL_LANES, id && cd_lies_in(source, window->bases[rank], window->bytes));
+            __ballot_sync(ALL_LANES, id && cd_lies_in(source, plain_at(&window->bases[rank]),
+                                                      plain_at(&window->bytes)));
 
         if (found) {
             window = &windows[__ffs(int(found)) - 1];

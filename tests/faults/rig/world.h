@@ -137,11 +137,6 @@ void start_alone(struct world *world, int index);
 cordee_fault world_fault(const char *file, int line, struct world *world, uint64_t ranks,
                          cordee_status kind, int culprit);
 
-/* Polls a condition, for at most a minute. */
-#define eventually(condition)                                                                      \
-    for (uint64_t began = cd_now(); !(condition); cd_sleep(CD_US(500)))                            \
-    expect(cd_now() - began < CORDEE_SECONDS(60), "waited a minute until %s", #condition)
-
 /* A test in BOTH_BACKENDS tries the drivers from its mode to this one, on the same processes. */
 static inline enum mode last_driver(enum mode mode)
 {
