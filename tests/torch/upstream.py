@@ -97,10 +97,17 @@ def _sync(wait_for=None, timeout=None):
         time.sleep(0.005)
 
 
+@contextlib.contextmanager
+def _rank_temp_file():
+    """A file that all ranks know. The tests' own is removed while a slower rank still needs it."""
+    yield os.path.join(os.environ["TEMP_DIR"], "shared-file")
+
+
 def _definitions(route):
     """These take the place of the module's own."""
     return {
         "BACKEND": StandIn(*ROUTES[route]),
+        "_rank_temp_file": _rank_temp_file,
         "existing_gpu": existing_gpu,
         "init_multigpu_helper": lambda size, _: {each: [each] for each in range(size)},
         "skip_if_no_gpu": _needs(gpu=True),
