@@ -9,12 +9,12 @@ ptx_of() {
 # Prints a line for each kernel of a file: its name, and its ordered accesses and fences in turn.
 # Those of the functions that it calls stand in the calls' places, since a quick build inlines none.
 orders_in() {
-    grep -oE '\.(entry|func) +(\([^)]*\) *)?\w+|\b(fence|membar)\.[.a-z_]*|\b(ld|st|red|atom)\.(relaxed|acquire|release)\.[a-z]+|(^|[[:space:]])_Z\w+,' "$1" |
+    grep -oE '\.(entry|func) +(\([^)]*\) *)?\w+|\b(fence|membar)\.[.a-z_]*|\b(ld|st|red|atom)\.(relaxed|acquire|release)\.[a-z]+|(^|[[:space:]])_(Z|_threadfence)\w*,' "$1" |
         awk '
             function expand(name,    parts, count, i, text) {
                 if (name in known) return known[name]
                 count = split(body[name], parts)
-                for (i = 1; i <= count; i++) text = text (parts[i] ~ /^_Z/ ? expand(parts[i]) : " " parts[i])
+                for (i = 1; i <= count; i++) text = text (parts[i] ~ /^_/ ? expand(parts[i]) : " " parts[i])
                 return known[name] = text
             }
             /^\.entry/ { kernels[$NF] }
@@ -69,4 +69,14 @@ test_each_bulk_sum_fences_before_its_flag_and_acquires_its_peers() {
             expect_equal "$(grep -c 'fence.acq_rel.sys st.relaxed.sys ld.acquire.sys' kernels)" 9
         done <files
     done
+}
+
+# The simulator would not notice these gone, since it keeps a block's shared memory in order.
+test_the_dispatchers_warps_fence_on_both_sides() {
+    local file
+
+    ptx_of resident >files
+    while read -r file; do
+        expect_equal "$(orders_in "$file" | grep -o membar.cta | wc -l)" 2
+    done <files
 }
