@@ -27,14 +27,19 @@ function(simulate source)
   set(compile ${CMAKE_C_COMPILER} -std=gnu++17 -w -I${PROJECT_SOURCE_DIR}
       -I${PROJECT_SOURCE_DIR}/api/include -I${CORDEE_STAGED_INCLUDE}
       -include ${CMAKE_CURRENT_SOURCE_DIR}/language.cuh)
+  # Every set-up runs the probe's flood. For the rest, compiling would cost more than it saves.
+  set(level -O1)
+  if(source MATCHES /probe.cu$)
+    set(level -O3)
+  endif()
   add_custom_command(
     OUTPUT ${name}.o
     BYPRODUCTS ${name}_list.cpp
     COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/list-kernels ${name}_list.cpp ${compile}
             -x c++ ${PROJECT_SOURCE_DIR}/${source} -MD -MT ${name}.o -MF ${name}.d
-    COMMAND ${compile} -include ${PROJECT_SOURCE_DIR}/${source} -O1 -g1 -fPIC -fvisibility=hidden
-            -fno-exceptions -fno-strict-aliasing -ffp-contract=off -fsanitize=alignment
-            -fsanitize-undefined-trap-on-error -c ${name}_list.cpp -o ${name}.o
+    COMMAND ${compile} -include ${PROJECT_SOURCE_DIR}/${source} ${level} -g1 -fPIC
+            -fvisibility=hidden -fno-exceptions -fno-strict-aliasing -ffp-contract=off
+            -fsanitize=alignment -fsanitize-undefined-trap-on-error -c ${name}_list.cpp -o ${name}.o
     DEPENDS list-kernels
     DEPFILE ${name}.d
     COMMENT "Compiling ${source} for the simulator"

@@ -156,7 +156,7 @@ static void store_word(const struct sim_range *range, void *to, uint64_t value, 
 {
     unsigned skew = (uintptr_t)to % 8;
 
-    sim_order(SIM_RELEASE, SIM_SYSTEM, __FILE__, __LINE__, "");
+    sim_order(SIM_RELEASE, SIM_SYSTEM, "");
     sim_weak_store(range, (uint64_t *)((char *)to - skew), value << 8 * skew,
                    mask_of(bytes) << 8 * skew, SIM_WORD);
 }

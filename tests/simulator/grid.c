@@ -320,6 +320,7 @@ bool sim_grid_run(struct sim_grid *grid)
     sim_place.threads = launch->threads;
     sim_place.blocks = launch->blocks;
     sim_place.launch = grid->id;
+    sim_place.floods_freely = grid->probes && !sim_has_flaws;
     for (struct block **link = &grid->running, *block; (block = *link);) {
         run_block(block);
         if (block->barriers->present) {

@@ -74,24 +74,25 @@ void poke(T *to, std::remove_cv_t<T> value)
 }
 
 template <class T>
-void release_at(T *to, std::remove_cv_t<T> value, sim_scope scope, const char *file, int line,
-                const char *text)
+void release_at(T *to, std::remove_cv_t<T> value, sim_scope scope, const char *instruction)
 {
-    sim_order(SIM_RELEASE, scope, file, line, text);
+    sim_order(SIM_RELEASE, scope, instruction);
     poke(to, value);
 }
 
 template <class T>
-T acquire_at(const T *from, sim_scope scope, const char *file, int line, const char *text)
+T acquire_at(const T *from, sim_scope scope, const char *instruction)
 {
     T value = peek(from);
 
-    sim_order(SIM_ACQUIRE, scope, file, line, text);
+    sim_order(SIM_ACQUIRE, scope, instruction);
     return value;
 }
 
 /* Macros, so that a test can weaken the one with a given line and text. */
-#define SIM_HERE(name, argument) __FILE__, __LINE__, #name "(" #argument
+#define SIM_TEXT(text) #text
+#define SIM_LINE(line) SIM_TEXT(line)
+#define SIM_HERE(name, argument) __FILE__ ":" SIM_LINE(__LINE__) ":" #name "(" #argument
 #define acquire(from) acquire_at(from, SIM_SYSTEM, SIM_HERE(acquire, from))
 #define acquire_local(from) acquire_at(from, SIM_GPU, SIM_HERE(acquire_local, from))
 #define release(to, value) release_at(to, value, SIM_SYSTEM, SIM_HERE(release, to))
@@ -109,9 +110,10 @@ inline void peek_pair(const void *from, uint64_t &first, uint64_t &second)
     second = uint64_t(pair >> 64);
 }
 
-inline void poke_pair(void *to, uint64_t first, uint64_t second)
+__attribute__((always_inline)) inline void poke_pair(void *to, uint64_t first, uint64_t second)
 {
-    sim_store(to, __uint128_t(second) << 64 | first, 16, SIM_PAIR);
+    if (!sim_place.floods_freely)
+        sim_store(to, __uint128_t(second) << 64 | first, 16, SIM_PAIR);
 }
 
 inline uint64_t peek_shared(const volatile uint64_t &word)

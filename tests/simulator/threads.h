@@ -21,6 +21,7 @@ struct sim_dim {
 extern struct sim_place {
     struct sim_dim thread, block, threads, blocks;
     uint64_t launch;
+    bool floods_freely; /* it is the probe, and no link has a flaw that its stores could meet */
 } sim_place;
 
 /* Lets other threads run. A thread is never interrupted otherwise, so every spin must call it. */
@@ -61,9 +62,8 @@ enum sim_scope {
     SIM_SYSTEM
 };
 
-/* What the instruction on that line of the kernels' source orders. */
-void sim_order(enum sim_order order, enum sim_scope scope, const char *file, int line,
-               const char *text);
+/* What an instruction orders. It is named as FILE:LINE:TEXT. */
+void sim_order(enum sim_order order, enum sim_scope scope, const char *instruction);
 
 uint64_t sim_kernel_now(void);
 __attribute__((noreturn)) void sim_trap(void);

@@ -4,7 +4,6 @@
  * jobs that its own follows and from what the host could know at the launch, and grows only by
  * acquiring what another has released, at a scope that includes both.
  */
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -22,23 +21,19 @@ static struct release *latest; /* of `released`, if that has not changed since *
 /* Of each GPU's blocks that have ended. docs/protocol.md counts on it for a change of stream. */
 static struct clock ended[SIM_MAX_GPUS];
 
-static struct {
-    unsigned scope;
-    int line;
-    char file[64], text[64];
-} weakened;
+static const char *weakened; /* part of an instruction's FILE:LINE:TEXT */
+static enum sim_scope weakened_scope;
 
 void sim_weak_configure(void)
 {
-    const char *seed = getenv("SIMULATED_SEED"), *text = getenv("SIMULATED_WEAKENED");
+    const char *seed = getenv("SIMULATED_SEED"), *narrowed = getenv("SIMULATED_NARROWED");
 
     weak = seed && *seed;
     strict = getenv("SIMULATED_STRICT");
+    weakened = narrowed ? narrowed : getenv("SIMULATED_REMOVED");
+    weakened_scope = narrowed ? SIM_GPU : SIM_NO_SCOPE;
     if (weak)
         sim_seed(strtoull(seed, NULL, 10));
-    if (text && sscanf(text, "%u %63[^:]:%d:%63[^\n]", &weakened.scope, weakened.file,
-                       &weakened.line, weakened.text) != 4)
-        sim_misuse("SIMULATED_WEAKENED must be like \"0 call.cuh:214:fence(\"");
 }
 
 static void join(struct clock *to, const struct clock *from)
@@ -161,21 +156,14 @@ static void run_fence(struct sim_view *view, enum sim_scope scope)
     view->fenced->flushed = true;
 }
 
-static bool is_weakened(const char *file, int line, const char *text)
-{
-    return line == weakened.line && strstr(file, weakened.file) &&
-           !strncmp(text, weakened.text, strlen(weakened.text));
-}
-
-void sim_order(enum sim_order order, enum sim_scope scope, const char *file, int line,
-               const char *text)
+void sim_order(enum sim_order order, enum sim_scope scope, const char *instruction)
 {
     if (order == SIM_FENCE)
         sim_yield();
     struct sim_view *view = sim_actor.view;
 
-    if (is_weakened(file, line, text) && weakened.scope < scope)
-        scope = weakened.scope;
+    if (weakened && strstr(instruction, weakened))
+        scope = weakened_scope;
     if (!view || scope == SIM_NO_SCOPE)
         return;
     if (order == SIM_FENCE)

@@ -8,8 +8,9 @@
 
 #include "tests/simulator/weak.h"
 
-#define WORDS (1u << 16)
-#define FLAGS (1u << 14)
+/* More would keep longer messages stale, but miss the CPU's cache. */
+#define WORDS (1u << 12)
+#define FLAGS (1u << 11)
 
 /* Words take turns at an entry, and the older then lands. Data never takes a flag's. */
 static struct entry {
