@@ -16,7 +16,9 @@ struct sim_history {
 static bool weak, strict;
 static uint32_t epochs;
 static struct clock performed, released;
-static struct release *latest; /* of `released`, if that has not changed since */
+
+/* Of `released`, for each owner of memory, if that has not changed since. */
+static struct release *latest[SIM_HOST + 1];
 
 /* Of each GPU's blocks that have ended. docs/protocol.md counts on it for a change of stream. */
 static struct clock ended[SIM_MAX_GPUS];
@@ -59,20 +61,26 @@ static struct release *new_release(int gpu)
     return release;
 }
 
-struct release *any_release(void)
+struct release *any_release(int owner)
 {
-    if (!latest) {
-        refer(&latest, new_release(SIM_HOST));
-        latest->far = released;
-        latest->flushed = true;
+    if (!latest[owner]) {
+        refer(&latest[owner], new_release(owner));
+        latest[owner]->near = latest[owner]->far = released;
+        latest[owner]->flushed = true;
     }
-    return latest;
+    return latest[owner];
+}
+
+static void forget_latest(void)
+{
+    for (int owner = 0; owner <= SIM_HOST; owner++)
+        refer(&latest[owner], NULL);
 }
 
 static void publish(const struct clock *clock, enum sim_scope scope)
 {
     join(&released, clock);
-    refer(&latest, NULL);
+    forget_latest();
     if (scope == SIM_SYSTEM)
         join(&performed, clock);
 }
@@ -95,7 +103,7 @@ struct stamp host_stamp(void)
 void new_host_epoch(void)
 {
     performed.at[HOST_SLOT] = released.at[HOST_SLOT] = ++epochs;
-    refer(&latest, NULL);
+    forget_latest();
 }
 
 static struct release *release_from(struct sim_view *view, enum sim_scope scope)

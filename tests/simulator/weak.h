@@ -69,8 +69,8 @@ void carry(struct release **reference, struct release *earlier);
 /* The running view has read a word that carries this, or NULL. */
 void note_release(struct release *release);
 
-/* For a word whose writer is not known: all that anybody has released. */
-struct release *any_release(void);
+/* For a word whose writer is not known, and may be its owner: all that anybody has released. */
+struct release *any_release(int owner);
 
 /* Whether a release at system scope, or the end of a job, has come after an access. */
 bool is_performed(struct stamp stamp);

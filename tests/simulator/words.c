@@ -28,9 +28,15 @@ static struct {
     _Atomic size_t words;
     uint64_t *start;
     uint64_t name;
+    int owner;
     enum sim_focus kind;
     struct entry *entries;
 } focus;
+
+static int owner_of(const struct sim_range *range)
+{
+    return range->kind == SIM_PINNED ? SIM_HOST : range->gpu;
+}
 
 void sim_focus(enum sim_focus kind, const void *start, size_t bytes)
 {
@@ -40,6 +46,7 @@ void sim_focus(enum sim_focus kind, const void *start, size_t bytes)
         sim_misuse("those bytes cannot be put in focus");
     focus.start = (uint64_t *)start;
     focus.name = sim_name_of(&range, start);
+    focus.owner = owner_of(&range);
     focus.kind = kind;
     focus.entries = sim_allocate(bytes / 8 * sizeof(*entries));
     focus.words = bytes / 8;
@@ -90,8 +97,8 @@ static void vacate(struct entry *entry)
     refer(&entry->old_release, NULL);
 }
 
-/* For a value that the host or another process has stored. */
-static void adopt(struct entry *entry, uint64_t key, uint64_t value, uint64_t mask)
+/* For a value that the host or another process has stored, or whose entry was taken. */
+static void adopt(struct entry *entry, int owner, uint64_t key, uint64_t value, uint64_t mask)
 {
     struct entry adopted = {key, value, entry->value, mask, .gpu = SIM_HOST, .plain = true};
 
@@ -100,7 +107,7 @@ static void adopt(struct entry *entry, uint64_t key, uint64_t value, uint64_t ma
         adopted.stamp = host_stamp();
         refer(&adopted.old_release, entry->release);
     }
-    refer(&adopted.release, any_release());
+    refer(&adopted.release, any_release(owner));
     vacate(entry);
     *entry = adopted;
 }
@@ -114,14 +121,9 @@ void scan_focus(void)
                  value = __atomic_load_n(&focus.start[i], __ATOMIC_ACQUIRE);
 
         if (!is_current(&focus.entries[i], key, value))
-            adopt(&focus.entries[i], key, value, UINT64_MAX);
+            adopt(&focus.entries[i], focus.owner, key, value, UINT64_MAX);
     }
     new_host_epoch();
-}
-
-static int owner_of(const struct sim_range *range)
-{
-    return range->kind == SIM_PINNED ? SIM_HOST : range->gpu;
 }
 
 uint64_t sim_weak_load(const struct sim_range *range, const uint64_t *word, uint64_t mask,
@@ -136,7 +138,7 @@ uint64_t sim_weak_load(const struct sim_range *range, const uint64_t *word, uint
     if (!is_current(entry, key, value)) {
         if (access != SIM_WORD && !is_in_focus(key))
             return value;
-        adopt(entry, key, value, plain ? UINT64_MAX : mask);
+        adopt(entry, owner_of(range), key, value, plain ? UINT64_MAX : mask);
     }
     bool local = entry->gpu == view->gpu && owner_of(range) == view->gpu;
     bool unordered = !covers(&view->known, entry->stamp) && !(local && is_in_l2(entry->stamp));
@@ -177,7 +179,7 @@ static void record(struct entry *entry, const struct sim_range *range, uint64_t 
         stored.read = entry->read;
     }
     if (!plain) {
-        refer(&stored.old_release, current ? entry->release : any_release());
+        refer(&stored.old_release, current ? entry->release : any_release(owner_of(range)));
         carry(&stored.release, atomic ? stored.old_release : NULL);
     }
     vacate(entry);
