@@ -7,15 +7,6 @@ extern const char barriers_image[];
 static void *symmetric[2];
 static cordee_symmetric handles[2];
 
-static void expect_rounds(issue_fn *issue, void *context, unsigned senders, unsigned times)
-{
-    for (int round = 0; round < ROUNDS; round++) {
-        refill();
-        team_run(team, issue, context, CORDEE_OK);
-        expect(load_holds(&load, &team->ranks[0], load.out[0], senders, times), "a wrong result");
-    }
-}
-
 TEST_IN(ON_STREAM, a_round_follows_its_data)
 {
     open_team(mode, 3, BULK);

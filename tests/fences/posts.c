@@ -34,13 +34,8 @@ static cordee_ticket leave_a_waiter(void)
 
 static void peer_does(cordee_direction direction)
 {
-    const struct rank *peer = &team->ranks[1];
-    cordee_call call = peer->call;
-
-    call.driver = CORDEE_DRIVER_STREAM;
-    call.stream = peer->stream;
-    expect_ok(transfer(1, direction, call));
-    gpu_drain(peer->stream);
+    expect_ok(transfer(1, direction, stream_call(1)));
+    gpu_drain(team->ranks[1].stream);
 }
 
 static void expect_sent(void)
@@ -143,15 +138,6 @@ TEST_IN(ON_STREAM, a_streams_wait_ends_after_the_host_can_tell)
     }
 }
 
-static void receive_in_a_batch(void)
-{
-    cordee_call call = team->ranks[0].call;
-
-    call.driver = CORDEE_DRIVER_STREAM;
-    call.stream = team->ranks[0].stream;
-    expect_ok(transfer(0, CORDEE_RECEIVE, call));
-}
-
 /* The second of two receives must take the second message, and so know of the first's slot. */
 static void expect_second_message(void)
 {
@@ -171,7 +157,7 @@ TEST_IN(ON_STREAM, a_batch_finds_the_pipe_as_a_post_left_it)
     open_posts(KIB(1));
     SIMULATOR(sim_focus)(SIM_STALE, &channel->pipe_ends[0][RECEIVES].slots, 8);
     leave_a_waiter();
-    receive_in_a_batch();
+    expect_ok(transfer(0, CORDEE_RECEIVE, stream_call(0)));
     expect_second_message();
 }
 
@@ -179,7 +165,7 @@ TEST_IN(ON_STREAM, a_post_finds_the_pipe_as_a_batch_left_it)
 {
     open_posts(KIB(1));
     SIMULATOR(sim_focus)(SIM_STALE, &channel->pipe_ends[0][RECEIVES].slots, 8);
-    receive_in_a_batch();
+    expect_ok(transfer(0, CORDEE_RECEIVE, stream_call(0)));
     leave_a_waiter();
     expect_second_message();
 }

@@ -16,11 +16,7 @@ static void open_resident(size_t bytes)
 TEST_IN(ON_RESIDENT, a_command_follows_its_input)
 {
     open_resident(64);
-    for (int round = 0; round < ROUNDS; round++) {
-        refill();
-        team_run(team, issue_sum, &load, CORDEE_OK);
-        expect(holds(load.out[0], 3), "a wrong sum");
-    }
+    expect_rounds(issue_sum, &load, 3, 1);
 }
 
 TEST_IN(ON_RESIDENT, a_gate_follows_its_input)
@@ -64,6 +60,17 @@ TEST_IN(ON_RESIDENT, a_queued_command_follows_the_one_before)
     team_finish(team, CORDEE_OK);
 }
 
+/* The stores are held, and the invariant asked, from when rank 0's kernel is waiting in the call.
+ */
+static void run_holding(issue_fn *issue, const void *word, size_t bytes, bool (*invariant)(void))
+{
+    start_alone(issue, &load);
+    SIMULATOR(sim_hold_stores)(word, bytes);
+    SIMULATOR(sim_assert)(invariant);
+    start(1, issue, &load);
+    team_finish(team, CORDEE_OK);
+}
+
 static bool completion_follows_word(void)
 {
     return port->succeeded < port->head || *held != PINNED_WORD;
@@ -72,11 +79,7 @@ static bool completion_follows_word(void)
 static void complete_with_held(const uint32_t *word)
 {
     held = word;
-    start_alone(issue_sum, &load);
-    SIMULATOR(sim_hold_stores)(held, 4);
-    SIMULATOR(sim_assert)(completion_follows_word);
-    start(1, issue_sum, &load);
-    team_finish(team, CORDEE_OK);
+    run_holding(issue_sum, held, 4, completion_follows_word);
 }
 
 TEST_IN(ON_RESIDENT, a_completion_follows_the_outputs)
@@ -100,11 +103,7 @@ TEST_IN(ON_RESIDENT, parking_follows_every_completion)
 {
     open_resident(8);
     gpu_synchronize();
-    start_alone(issue_barrier, NULL);
-    SIMULATOR(sim_hold_stores)(&port->succeeded, 8);
-    SIMULATOR(sim_assert)(parking_follows_completion);
-    start(1, issue_barrier, NULL);
-    team_finish(team, CORDEE_OK);
+    run_holding(issue_barrier, &port->succeeded, 8, parking_follows_completion);
     gpu_synchronize();
 }
 
@@ -122,11 +121,7 @@ TEST_IN(ON_RESIDENT, a_kernel_that_a_stream_counts_on_stays)
 {
     open_resident(8);
     gpu_synchronize();
-    start_alone(issue_barrier, NULL);
-    SIMULATOR(sim_hold_stores)(&hold->leaving, 8);
-    SIMULATOR(sim_assert)(stays_once_asked);
-    start(1, issue_barrier, NULL);
-    team_finish(team, CORDEE_OK);
+    run_holding(issue_barrier, &hold->leaving, 8, stays_once_asked);
     eventually(has_asked);
     cd_sleep(CORDEE_MS(100));
 }
@@ -134,18 +129,16 @@ TEST_IN(ON_RESIDENT, a_kernel_that_a_stream_counts_on_stays)
 /* The stream's barrier is put behind the command, and its copy behind both. */
 static void *copy_behind_command(cordee_status wanted)
 {
-    const struct rank *peer = &team->ranks[1];
     void *copy = buffer_alloc(MODE_STREAM, load.bytes);
-    cordee_call call = {.size = sizeof(call), .driver = CORDEE_DRIVER_STREAM};
+    cordee_call call = stream_call(0);
 
     start_alone(issue_sum, &load);
-    call.stream = team->ranks[0].stream;
     expect_ok(cordee_barrier(team->groups[0], &call));
     gpu_copy_on(call.stream, copy, load.out[0], load.bytes);
     start(1, issue_sum, &load);
     team_finish(team, wanted);
-    call.stream = peer->stream;
-    expect_status(cordee_barrier(peer->group, &call), wanted);
+    call.stream = team->ranks[1].stream;
+    expect_status(cordee_barrier(team->groups[1], &call), wanted);
     gpu_drain(team->ranks[0].stream);
     return copy;
 }

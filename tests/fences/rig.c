@@ -85,6 +85,24 @@ void start_alone(issue_fn *issue, void *context)
     eventually(cd_acquire(&port->wait.awaited));
 }
 
+void expect_rounds(issue_fn *issue, void *context, unsigned senders, unsigned times)
+{
+    for (int round = 0; round < ROUNDS; round++) {
+        refill();
+        team_run(team, issue, context, CORDEE_OK);
+        expect(load_holds(&load, &team->ranks[0], load.out[0], senders, times), "a wrong result");
+    }
+}
+
+cordee_call stream_call(int rank)
+{
+    cordee_call call = team->ranks[rank].call;
+
+    call.driver = CORDEE_DRIVER_STREAM;
+    call.stream = team->ranks[rank].stream;
+    return call;
+}
+
 cordee_status transfer(int rank, cordee_direction direction, cordee_call call)
 {
     void *buffer = direction == CORDEE_SEND ? load.in[rank] : load.out[rank];
@@ -96,9 +114,8 @@ cordee_status transfer(int rank, cordee_direction direction, cordee_call call)
 cordee_ticket post(int rank, cordee_direction direction, void *stream)
 {
     cordee_ticket ticket = 0;
-    cordee_call call = team->ranks[rank].call;
+    cordee_call call = stream_call(rank);
 
-    call.driver = CORDEE_DRIVER_STREAM;
     call.flags = CORDEE_ASYNC;
     call.stream = stream;
     call.ticket = &ticket;

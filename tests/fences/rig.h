@@ -43,6 +43,12 @@ void start(int rank, issue_fn *issue, void *context);
 /* Starts a call on rank 0 alone, and returns once it is waiting. */
 void start_alone(issue_fn *issue, void *context);
 
+/* Runs a call ROUNDS times on new input. Rank 0's output must be as for load_holds(). */
+void expect_rounds(issue_fn *issue, void *context, unsigned senders, unsigned times);
+
+/* On the rank's own stream, whatever its mode. */
+cordee_call stream_call(int rank);
+
 /* A send from the rank's input, or a receive into its output. The other rank is its peer. */
 cordee_status transfer(int rank, cordee_direction direction, cordee_call call);
 

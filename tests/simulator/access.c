@@ -109,6 +109,15 @@ __uint128_t sim_load(const void *from, unsigned bytes, enum sim_access access)
                : (__uint128_t)sim_weak_load(way.range, word + 1, UINT64_MAX, access) << 64 | first;
 }
 
+static void store_weakly(const struct sim_range *range, void *to, uint64_t value, unsigned bytes,
+                         enum sim_access access)
+{
+    unsigned skew = (uintptr_t)to % 8;
+
+    sim_weak_store(range, (uint64_t *)((char *)to - skew), value << 8 * skew,
+                   mask_of(bytes) << 8 * skew, access);
+}
+
 void sim_store(void *to, __uint128_t value, unsigned bytes, enum sim_access access)
 {
     struct way way = way_to(to, bytes);
@@ -128,13 +137,9 @@ void sim_store(void *to, __uint128_t value, unsigned bytes, enum sim_access acce
         write_memory(to, value, bytes);
         return;
     }
-    unsigned skew = (uintptr_t)to % 8;
-    uint64_t *word = (uint64_t *)((char *)to - skew);
-
-    sim_weak_store(way.range, word, (uint64_t)value << 8 * skew, mask_of(bytes) << 8 * skew,
-                   access);
+    store_weakly(way.range, to, (uint64_t)value, bytes, access);
     if (bytes == 16)
-        sim_weak_store(way.range, word + 1, (uint64_t)(value >> 64), UINT64_MAX, access);
+        store_weakly(way.range, (uint64_t *)to + 1, (uint64_t)(value >> 64), 8, access);
 }
 
 void sim_updated(const void *word, unsigned bytes, uint64_t before, uint64_t after)
@@ -154,11 +159,8 @@ static void begin_copy(struct sim_history *history, int gpu)
 
 static void store_word(const struct sim_range *range, void *to, uint64_t value, unsigned bytes)
 {
-    unsigned skew = (uintptr_t)to % 8;
-
     sim_order(SIM_RELEASE, SIM_SYSTEM, "");
-    sim_weak_store(range, (uint64_t *)((char *)to - skew), value << 8 * skew,
-                   mask_of(bytes) << 8 * skew, SIM_WORD);
+    store_weakly(range, to, value, bytes, SIM_WORD);
 }
 
 void sim_copy(struct sim_history *history, int gpu, void *to, const void *from, size_t bytes)
