@@ -63,7 +63,7 @@ static inline struct stamp stamp_of(const struct sim_view *view)
 /* Moves a counted reference. Either may be NULL. */
 void refer(struct release **reference, struct release *release);
 
-/* What the running view's next relaxed store carries, on top of `earlier` if it is an atomic. */
+/* What the running view's next relaxed store carries, on top of `earlier`, which may be NULL. */
 void carry(struct release **reference, struct release *earlier);
 
 /* The running view has read a word that carries this, or NULL. */

@@ -180,7 +180,10 @@ static void record(struct entry *entry, const struct sim_range *range, uint64_t 
     }
     if (!plain) {
         refer(&stored.old_release, current ? entry->release : any_release(owner_of(range)));
-        carry(&stored.release, atomic ? stored.old_release : NULL);
+        /* A release goes on through atomics, and through its writer's later stores to the word. */
+        bool continues = atomic || (current && entry->stamp.slot == view->slot);
+
+        carry(&stored.release, continues ? stored.old_release : NULL);
     }
     vacate(entry);
     *entry = stored;
