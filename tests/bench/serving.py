@@ -97,7 +97,7 @@ def measure(folder: Path, options: argparse.Namespace) -> dict[str, list[dict[st
             engines[route] = own, process, log
         for step in steps:
             for route, (own, process, log) in list(engines.items()):
-                limit = options.limit if step == "start" else options.limit / 4
+                limit = options.limit if step in ("start", "profile") else options.limit / 4
                 try:
                     result = take_turn(folder / f"{route}-{step}", process, log, limit)
                 except RanksFailed as failure:
@@ -133,7 +133,7 @@ def main() -> None:
     parser.add_argument("--layers", type=positive, default=16)
     parser.add_argument("--rounds", type=positive, default=5)
     parser.add_argument(
-        "--limit", type=positive, default=120, help="seconds to start; a round has a quarter"
+        "--limit", type=positive, default=120, help="seconds for a step; a round has a quarter"
     )
     parser.add_argument(
         "--profile", action="store_true", help="then trace a round, and divide up each rank's time"

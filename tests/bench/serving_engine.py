@@ -32,6 +32,7 @@ from vllm.v1.worker import gpu_worker
 BATCHES, DECODED = (1, 32), 128
 # vLLM's own all-reduce leaves 8 MiB and more to NCCL, and that is 1024 tokens.
 PROMPT, PROMPTS = 1000, 16
+PAIRS = 20
 
 
 class Worker(gpu_worker.Worker):
@@ -47,6 +48,11 @@ class Worker(gpu_worker.Worker):
         if communicator.ca_comm and not communicator.ca_comm.disabled:
             return "stock"
         return "plugin" if getattr(communicator, "cordee_group", None) else "nccl"
+
+    def switch_to(self, route: str) -> str:
+        """Stock vLLM leaves its eager sums to NCCL while its own all-reduce is disabled."""
+        get_tp_group().device_communicator.ca_comm.disabled = route == "nccl"
+        return self.route()
 
     def begin_timing(self) -> None:
         """Notes how long each eager sum keeps the host."""
@@ -149,16 +155,37 @@ def one_round(engine: Any) -> dict[str, float]:
     return {name: round(case(engine), 1) for name, case in CASES.items()}
 
 
-def profile(engine: Any) -> dict[str, list[dict[str, float]]]:
+def compare_in_place(engine: Any) -> dict[str, float]:
+    """Prefill by the NCCL interface over stock's, in the same processes."""
+
+    def prefill_by(route: str) -> float:
+        if (taken := engine.collective_rpc("switch_to", args=(route,))) != [route] * 2:
+            sys.exit(f"its workers have taken the routes {taken}")
+        return prefill(engine)
+
+    ratios = []
+    for pair in range(PAIRS):
+        # Each goes first in half of the pairs. The last leaves the engine as it was.
+        order = ("nccl", "stock") if pair % 2 else ("stock", "nccl")
+        rates = {route: prefill_by(route) for route in order}
+        ratios.append(rates["nccl"] / rates["stock"])
+    names = "lower quartile", "median", "upper quartile"
+    return {name: round(q, 3) for name, q in zip(names, statistics.quantiles(ratios), strict=True)}
+
+
+def profile(engine: Any, route: str) -> dict[str, Any]:
     """What prefill's sums cost each rank's host, and then its GPU's timeline in each case."""
+    findings: dict[str, Any] = {}
+    if route == "stock":
+        findings["prefill, switched to the NCCL interface"] = compare_in_place(engine)
     engine.collective_rpc("begin_timing")
     prefill(engine)
-    timelines = {"prefill, on the host": engine.collective_rpc("end_timing")}
+    findings["prefill, on the host"] = engine.collective_rpc("end_timing")
     for name, case in CASES.items():
         engine.collective_rpc("begin_trace")
         case(engine)
-        timelines[name] = engine.collective_rpc("end_trace")
-    return timelines
+        findings[name] = engine.collective_rpc("end_trace")
+    return findings
 
 
 def main(folder: Path, route: str, steps: list[str]) -> None:
@@ -173,7 +200,7 @@ def main(folder: Path, route: str, steps: list[str]) -> None:
         elif step == "stop":
             engine.engine_core.shutdown()
         else:
-            result = (profile if step == "profile" else one_round)(engine)
+            result = profile(engine, route) if step == "profile" else one_round(engine)
         turn.write_text(json.dumps(result or f"{time.monotonic() - began:.1f} s"))
         turn.rename(turn.with_suffix(".json"))
 
