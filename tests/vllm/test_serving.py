@@ -165,6 +165,11 @@ def test_suspend_and_resume_may_be_repeated(engine):
         assert awake > 0 and after == [awake, 0, 0, awake, awake]
 
 
+@setups(lambda setup: (setup.device, setup.route, setup.parallel) == ("gpu", "plugin", "tensor"))
+def test_the_group_of_the_sums_is_not_lean(engine):
+    assert [sizes[0] for sizes in engine["scratch"]] == [40 << 20] * 2
+
+
 @setups(lambda setup: setup.ending != "shutdown")
 def test_a_lost_worker_is_named(setup, engine, judge):
     engine.expect(engine["error"], "the request was served to its end")

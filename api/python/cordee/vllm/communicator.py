@@ -4,6 +4,7 @@
 from typing import Any
 from unittest import mock
 
+import torch
 import torch.distributed as dist
 from torch import Tensor
 from vllm.distributed import parallel_state
@@ -37,18 +38,42 @@ class _PyNccl(pynccl.PyNcclCommunicator):
         """Cordee orders calls across streams, so none needs a communicator of its own."""
 
 
+def _join(cpu_group: dist.ProcessGroup, device: torch.device, label: str) -> Group:
+    if recovers():
+        # A newcomer finds the groups of a process group again.
+        return serving_group(cpu_group, device)
+    names = [unique_name()]
+    dist.broadcast_object_list(names, group_src=0, group=cpu_group)
+    on_gpu = device.type == "cuda"
+    # No rank ever declares itself ready: vLLM may compile a kernel at any step.
+    group = Group(
+        names[0],
+        cpu_group.rank(),
+        cpu_group.size(),
+        backend="cuda" if on_gpu else "host",
+        device=device.index if on_gpu else 0,
+        # vLLM never checks, so on a GPU it would sample from a failed call's zeros.
+        policy="fail-stop" if on_gpu else None,
+        implicit=True,
+    )
+    logger.info("%s runs on Cordee's group %s", label, group.name)
+    return group
+
+
 class Communicator(_Builtin):  # type: ignore[misc,valid-type]
-    def __init__(self, cpu_group: dist.ProcessGroup, *arguments: Any, **options: Any) -> None:
+    def __init__(self, cpu_group: dist.ProcessGroup, device: torch.device, **options: Any) -> None:
+        label = options["unique_name"]
+        is_tensor_parallel = label.split(":")[0] == "tp"
         fits = cpu_group.size() <= _MAX_RANKS and all(parallel_state.in_the_same_node_as(cpu_group))
         binding = PyNccl if recovers() else _PyNccl if fits else pynccl.PyNcclCommunicator
+        # All but a process's first group are lean. Tensor parallelism keeps this one busiest, and
+        # the other kinds keep the binding's.
+        self.cordee_group = _join(cpu_group, device, label) if fits and is_tensor_parallel else None
         # The base class has no parameter for it, and starts it at once.
         with mock.patch.object(pynccl, "PyNcclCommunicator", binding):
-            super().__init__(cpu_group, *arguments, **options)
-        if recovers():
-            # A newcomer finds the groups of a process group again.
-            self.cordee_group: Group | None = serving_group(cpu_group, self.device)
-        else:
-            self.cordee_group = self._join() if fits else None
+            super().__init__(cpu_group, device, **options)
+        if not self.cordee_group and (fits or recovers()):
+            self.cordee_group = _join(cpu_group, device, label)
         self._asleep = False
         if dispatches():
             # Only in this mode must the release have what it imports.
@@ -57,32 +82,14 @@ class Communicator(_Builtin):  # type: ignore[misc,valid-type]
             experts.take_over()
         if fits:
             return
-        misfit = f"{self.unique_name} spans hosts or has more than {_MAX_RANKS} ranks"
-        if self.unique_name.split(":")[0] == "tp":
+        misfit = f"{label} spans hosts or has more than {_MAX_RANKS} ranks"
+        if is_tensor_parallel:
             raise Error(f"the tensor-parallel group {misfit}; unset CORDEE_VLLM", "unsupported")
         logger.warning("%s, so it keeps vLLM's own transport", misfit)
 
     def _all_group_ranks_share_shm_group_name(self) -> bool:
         """If so, the CPU's communicator sends through memory of its own, with no limit on waits."""
         return not recovers() and bool(super()._all_group_ranks_share_shm_group_name())
-
-    def _join(self) -> Group:
-        names = [unique_name()]
-        dist.broadcast_object_list(names, group_src=0, group=self.cpu_group)
-        on_gpu = self.device.type == "cuda"
-        # No rank ever declares itself ready: vLLM may compile a kernel at any step.
-        group = Group(
-            names[0],
-            self.rank_in_group,
-            self.world_size,
-            backend="cuda" if on_gpu else "host",
-            device=self.device.index if on_gpu else 0,
-            # vLLM never checks, so on a GPU it would sample from a failed call's zeros.
-            policy="fail-stop" if on_gpu else None,
-            implicit=True,
-        )
-        logger.info("%s runs on Cordee's group %s", self.unique_name, group.name)
-        return group
 
     def all_reduce(self, input_: Tensor) -> Tensor:
         if not self.cordee_group:
