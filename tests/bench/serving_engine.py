@@ -49,10 +49,9 @@ class Worker(gpu_worker.Worker):
             return "stock"
         return "plugin" if getattr(communicator, "cordee_group", None) else "nccl"
 
-    def switch_to(self, route: str) -> str:
+    def switch_to(self, route: str) -> None:
         """Stock vLLM leaves its eager sums to NCCL while its own all-reduce is disabled."""
         get_tp_group().device_communicator.ca_comm.disabled = route == "nccl"
-        return self.route()
 
     def begin_timing(self) -> None:
         """Notes how long each eager sum keeps the host."""
@@ -87,6 +86,12 @@ class Worker(gpu_worker.Worker):
             return timeline.divide(json.loads(Path(folder, "trace.json").read_text()))
 
 
+def expect_route(engine: Any, route: str) -> None:
+    if (taken := engine.collective_rpc("route")) != [route] * 2:
+        engine.engine_core.shutdown()
+        sys.exit(f"its workers have taken the routes {taken}")
+
+
 def start(model: Path, route: str) -> Any:
     graphs = {"mode": 0, "cudagraph_mode": "FULL_DECODE_ONLY"}
     config = EngineArgs(
@@ -109,9 +114,7 @@ def start(model: Path, route: str) -> Any:
     if ctypes.CDLL("libcuda.so.1").cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0:
         os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "spawn"  # an import has started CUDA
     engine = LLMEngine.from_vllm_config(config, disable_log_stats=True)
-    if (taken := engine.collective_rpc("route")) != [route] * 2:
-        engine.engine_core.shutdown()
-        sys.exit(f"its workers have taken the routes {taken}")
+    expect_route(engine, route)
     return engine
 
 
@@ -159,8 +162,8 @@ def compare_in_place(engine: Any) -> dict[str, float]:
     """Prefill by the NCCL interface over stock's, in the same processes."""
 
     def prefill_by(route: str) -> float:
-        if (taken := engine.collective_rpc("switch_to", args=(route,))) != [route] * 2:
-            sys.exit(f"its workers have taken the routes {taken}")
+        engine.collective_rpc("switch_to", args=(route,))
+        expect_route(engine, route)
         return prefill(engine)
 
     ratios = []
